@@ -1,0 +1,97 @@
+//! `/v1/groups`: each group as it would stand if one node of it were on offer now.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    model::{Candidate, FailureClass, GroupId, InstanceType, Moment, Offer, Zone, brief},
+    policy::{self, Ranked, Tracked, Verdict, pricing::Basis},
+    state::{Problem, Store},
+};
+
+/// Longer than a discovery round takes, even while throttled.
+const STALE_AFTER: Duration = Duration::from_mins(3);
+
+#[derive(Serialize)]
+pub struct Groups {
+    groups: Vec<Group>,
+    problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+struct Group {
+    id: GroupId,
+    purchase: Option<String>,
+    instance_types: Vec<InstanceType>,
+    zones: Vec<Zone>,
+    desired: u32,
+    live: u32,
+    read_at: Timestamp,
+    price: Option<f64>,
+    price_basis: Basis,
+    price_read_at: Option<Timestamp>,
+    verdict: &'static str,
+    reason: String,
+    risk: f64,
+    backoff_until: Option<Timestamp>,
+    last_failure: Option<Failure>,
+}
+
+#[derive(Serialize)]
+struct Failure {
+    at: Timestamp,
+    class: FailureClass,
+    message: String,
+}
+
+pub fn view(store: &Store, now: Timestamp) -> Groups {
+    let mut groups: Vec<_> = store.read(|known| {
+        let candidates = known.facts.fleet.keys().map(|id| Candidate::new(id.clone(), 1)).collect();
+        let offer = Offer { pods: Vec::new(), candidates };
+        let ranking = policy::rank(&offer, &known.facts, &known.settings, now).into_iter();
+        ranking
+            .filter_map(|one| Some(group(known.facts.fleet.get(&one.group)?, &one, now)))
+            .collect()
+    });
+    groups.sort_by(|a, b| a.id.cmp(&b.id));
+    Groups { groups, problems: store.calls.problems() }
+}
+
+fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {
+    let age = now.after(known.read_at);
+    let (verdict, reason) = match &ranked.verdict {
+        verdict @ (Verdict::Excluded(_) | Verdict::Unread) => (verdict.name(), verdict.to_string()),
+        _ if age > STALE_AFTER => ("unverified", format!("last read {} ago", brief(age))),
+        _ if !known.failures_known => ("unverified", "its failures could not be read".to_owned()),
+        _ => (Verdict::Eligible.name(), Verdict::Eligible.to_string()),
+    };
+    let group = &known.group;
+    Group {
+        id: group.id.clone(),
+        purchase: group.launch.as_ref().map(|launch| launch.purchase.to_string()),
+        instance_types: group.machines().iter().map(|one| one.instance_type.clone()).collect(),
+        zones: group.zones.clone(),
+        desired: group.size.desired,
+        live: group.size.live,
+        read_at: known.read_at,
+        // An estimate from no quote at all needs the node's size, which only a request brings.
+        price: Some(ranked.price.hourly).filter(|_| ranked.price.basis != Basis::Estimated),
+        price_basis: ranked.price.basis,
+        price_read_at: ranked.price.read_at,
+        verdict,
+        reason,
+        risk: ranked.risk,
+        backoff_until: if let Verdict::Excluded(why) = &ranked.verdict {
+            why.until()
+        } else {
+            None
+        },
+        last_failure: known.last_failure.as_ref().map(|failure| Failure {
+            at: failure.at,
+            class: failure.diagnosis.class,
+            message: failure.message.clone(),
+        }),
+    }
+}

@@ -1,0 +1,184 @@
+//! `spot-expander demo`: the real server, over real TLS, on a simulated cloud with a model of
+//! cluster-autoscaler. Every line after a scene's prompt is something that then happened.
+
+use std::{
+    fmt::Display,
+    fs,
+    io::{Write, stdout},
+    net::Ipv4Addr,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::broadcast::Receiver;
+
+use super::sidecar::{self, Parts, Sidecar};
+use crate::{
+    control::Intervals,
+    expander::{CertificateSource, Client},
+    model::{FailureClass, Market, Moment, Pool},
+    policy::{Settings, Timing},
+    sim::{Autoscaler, Delays, Event, Group, Habits, World},
+    state::{Notice, Store},
+};
+
+const STEP: Duration = Duration::from_millis(100);
+const LONGEST_SCENE: Duration = Duration::from_secs(30);
+const BACKOFF: Duration = Duration::from_secs(12);
+
+pub async fn run() -> anyhow::Result<()> {
+    let groups = vec![
+        Group::new("spot-m5", Market::Spot, "m5.xlarge", "zone-a", 0.067),
+        Group::new("spot-m5-twin", Market::Spot, "m5.xlarge", "zone-a", 0.067),
+        Group::new("on-demand", Market::OnDemand, "m5.xlarge", "zone-a", 0.192),
+    ];
+    let mut out = stdout();
+    writeln!(
+        out,
+        "The real server over TLS, on a simulated cloud. Minutes are shortened to seconds.\n"
+    )?;
+    for Group { id, pool, price, .. } in &groups {
+        writeln!(
+            out,
+            "  {id:<14}{:<11}{} in {}  {price:.3}/h",
+            pool.market, pool.instance_type, pool.zone
+        )?;
+    }
+    let cheapest = groups.first().context("the demo has no groups")?.pool.clone();
+
+    let dir = tempfile::tempdir().context("can't create a scratch folder")?;
+    let mut stage = Stage::set(groups, dir.path()).await?;
+    writeln!(out, "\nFour pods arrive. The cheapest group wins.")?;
+    stage.run_pods().await?;
+
+    writeln!(
+        out,
+        "\nSpot runs dry, and four more arrive. The twin shares the pool, so it is skipped untried."
+    )?;
+    stage.set_dry(&cheapest, true);
+    stage.run_pods().await?;
+
+    writeln!(out, "\nSpot comes back. When the backoff has ended, four more arrive.")?;
+    stage.set_dry(&cheapest, false);
+    stage.play_until(Stage::no_backoff_in_force).await?;
+    stage.run_pods().await?;
+    stage.sidecar.stop().await;
+    Ok(())
+}
+
+struct Stage {
+    world: Arc<Mutex<World>>,
+    autoscaler: Autoscaler,
+    store: Arc<Store>,
+    sidecar: Sidecar,
+    client: Client,
+    notices: Receiver<Notice>,
+    began: Timestamp,
+}
+
+impl Stage {
+    async fn set(groups: Vec<Group>, dir: &std::path::Path) -> anyhow::Result<Self> {
+        let seconds = Duration::from_secs;
+        let delays = Delays { launch: seconds(1), retry: seconds(60), boot: seconds(2) };
+        let habits = Habits {
+            scan: seconds(1),
+            refresh: seconds(6),
+            backoff: Timing { initial: seconds(1), max: seconds(1) },
+            ..Habits::default()
+        };
+        let mut settings = Settings { half_life: BACKOFF * 3, ..Settings::default() };
+        settings.backoff.insert(FailureClass::Capacity, Timing { initial: BACKOFF, max: BACKOFF });
+
+        let world = Arc::new(Mutex::new(World::new(groups, delays)));
+        let store = sidecar::open_store(dir, settings)?;
+        let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+        let sidecar = Sidecar::start(Parts {
+            store: Arc::clone(&store),
+            cloud: Arc::clone(&world) as _,
+            cluster: None,
+            intervals: Intervals::default(),
+            certificates: CertificateSource::Generated { dir: dir.to_owned() },
+            listen: any_port,
+            admin_listen: any_port,
+            max_request_size: ByteSize::mib(1),
+        })
+        .await?;
+        let client = Client::connect(sidecar.address, &fs::read(dir.join("ca.crt"))?).await?;
+        let began = Timestamp::now();
+        let autoscaler = Autoscaler::new(habits, 0, began);
+        Ok(Self { world, autoscaler, notices: store.subscribe(), store, sidecar, client, began })
+    }
+
+    fn set_dry(&self, pool: &Pool, dry: bool) {
+        let mut world = self.world.lock();
+        world.dry.clear();
+        world.dry.extend(dry.then(|| (pool.clone(), false)));
+    }
+
+    fn no_backoff_in_force(&self) -> bool {
+        // A second's margin lets the server announce the end first.
+        let now = Timestamp::now().minus(Duration::from_millis(1200));
+        self.store.read(|known| known.facts.backoffs.iter().all(|(_, backoff)| backoff.until < now))
+    }
+
+    async fn run_pods(&mut self) -> anyhow::Result<()> {
+        self.world.lock().add_pods(4);
+        self.play_until(|stage| stage.world.lock().pending.is_empty()).await
+    }
+
+    async fn play_until(&mut self, done: impl Fn(&Self) -> bool) -> anyhow::Result<()> {
+        let began = Timestamp::now();
+        while !done(self) {
+            tokio::time::sleep(STEP).await;
+            let now = Timestamp::now();
+            if now.after(began) > LONGEST_SCENE {
+                bail!("the scene did not play out");
+            }
+            let offer = {
+                let mut world = self.world.lock();
+                world.advance(now);
+                self.store.update(|known| known.facts.ready = Some(world.ready()));
+                self.autoscaler.scan(&mut world, now)
+            };
+            if let Some(offer) = offer {
+                let reply = self.client.best_options(&offer).await?;
+                self.autoscaler.act(&mut self.world.lock(), &offer, Some(&reply), now);
+            }
+            self.narrate()?;
+        }
+        Ok(())
+    }
+
+    fn narrate(&mut self) -> anyhow::Result<()> {
+        while let Ok(notice) = self.notices.try_recv() {
+            for (index, clause) in notice.to_string().split("; ").enumerate() {
+                self.say(if index == 0 { "expander" } else { "" }, clause)?;
+            }
+        }
+        let events = std::mem::take(&mut self.world.lock().events);
+        events.into_iter().try_for_each(|(_, event)| match event {
+            Event::Resized { group, from, to } if to > from => {
+                self.say("autoscaler", format_args!("raises {group} from {from} to {to}"))
+            }
+            Event::Resized { group, to, .. } => self.say(
+                "autoscaler",
+                format_args!("notices the failure, and puts {group} back to {to}"),
+            ),
+            Event::Ready { group, nodes } => {
+                self.say("cluster", format_args!("{nodes} nodes of {group} are Ready"))
+            }
+            Event::Terminated { group, .. } => {
+                self.say("cloud", format_args!("terminates a machine of {group}"))
+            }
+        })
+    }
+
+    fn say(&self, who: &str, what: impl Display) -> anyhow::Result<()> {
+        let time = format!("{:.1}s", Timestamp::now().after(self.began).as_secs_f64());
+        Ok(writeln!(stdout(), "{:>7}  {who:<11} {what}", if who.is_empty() { "" } else { &time })?)
+    }
+}

@@ -1,0 +1,75 @@
+//! The subcommands.
+
+mod classify;
+mod demo;
+mod serve;
+mod sidecar;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Context;
+use clap::Parser;
+
+#[derive(Debug, Parser)]
+#[command(version, about, max_term_width = 100)]
+enum Command {
+    /// Answer cluster-autoscaler's --expander=grpc calls
+    Serve(Box<serve::Serve>),
+    /// Watch a spot outage play out on a simulated cloud; needs no account and no cluster
+    Demo,
+    /// Show the class, scope and backoff that a cloud's error text leads to
+    Classify(classify::Classify),
+}
+
+pub fn run() -> ExitCode {
+    let command = Command::parse();
+    // Fails only if a provider is installed already.
+    crate::expander::crypto_provider().install_default().ok();
+    let result = match command {
+        Command::Serve(serve) => block_on(serve.run()),
+        Command::Demo => block_on(demo::run()),
+        Command::Classify(classify) => classify.run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Two threads whatever the node's size: one can read a large request while the other polls.
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime =
+        builder.worker_threads(2).enable_all().build().context("can't start the runtime")?;
+    let result = runtime.block_on(command);
+    // Dropping it would wait for a name lookup or a write that hangs.
+    runtime.shutdown_background();
+    result
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_flag_has_its_variable_and_its_row_in_the_docs() {
+        let page = include_str!("../../docs/configuration.md");
+        let command = Command::command();
+        for flag in command.get_subcommands().flat_map(clap::Command::get_arguments) {
+            let Some(name) = flag.get_long() else { continue };
+            let variable = format!("SPOT_EXPANDER_{}", name.to_uppercase().replace('-', "_"));
+            assert_eq!(flag.get_env(), Some(variable.as_ref()));
+            assert!(page.contains(&format!("`--{name}")), "--{name} is not documented");
+        }
+    }
+}

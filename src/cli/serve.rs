@@ -1,0 +1,107 @@
+//! `spot-expander serve`.
+
+use std::{
+    io::{IsTerminal, stderr},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{Level, error, info, warn};
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use super::sidecar::{self, Sidecar};
+use crate::{
+    cloud::Cloud,
+    cluster::{Cluster, ClusterSource},
+    config::{CloudName, Config, LogFlags, LogFormat, ServeFlags},
+    state::Store,
+};
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    #[command(flatten)]
+    flags: ServeFlags,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+impl Serve {
+    pub async fn run(self) -> anyhow::Result<()> {
+        start_logging(&self.log);
+        let flags = self.flags;
+        let mut terminate = signal(SignalKind::terminate()).context("can't listen for SIGTERM")?;
+        let mut interrupt = signal(SignalKind::interrupt()).context("can't listen for SIGINT")?;
+
+        let config = Config::load(flags.config.as_deref())?;
+        let store = sidecar::open_store(&flags.state_dir, config.settings)?;
+        let parts = sidecar::Parts {
+            cloud: connect_cloud(&flags, &store).await?,
+            cluster: connect_cluster(&flags, &store).await?,
+            store,
+            intervals: config.intervals,
+            certificates: flags.certificates(),
+            listen: flags.listen,
+            admin_listen: flags.admin_listen,
+            max_request_size: flags.max_request_size,
+        };
+        let mut sidecar = Sidecar::start(parts).await?;
+        let result = tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            fault = sidecar.fault() => Err(fault),
+        };
+        match &result {
+            Ok(()) => info!("stopping"),
+            Err(fault) => error!("exiting rather than serve stale data: {fault:#}"),
+        }
+        sidecar.stop().await;
+        result
+    }
+}
+
+async fn connect_cloud(flags: &ServeFlags, store: &Store) -> anyhow::Result<Arc<dyn Cloud>> {
+    let (specs, calls) = (&flags.node_group_auto_discovery, Arc::clone(&store.calls));
+    match flags.cloud {
+        #[cfg(feature = "aws")]
+        CloudName::Aws => {
+            use crate::cloud::aws::{Aws, Discovery};
+            Ok(Arc::new(Aws::connect(Discovery::parse(specs)?, calls).await?))
+        }
+        #[cfg(not(feature = "aws"))]
+        CloudName::Aws => {
+            anyhow::bail!("this build leaves out that cloud: rebuild with its cargo feature")
+        }
+    }
+}
+
+async fn connect_cluster(
+    flags: &ServeFlags,
+    store: &Arc<Store>,
+) -> anyhow::Result<Option<Cluster>> {
+    let Some(source) = flags.cluster() else {
+        info!("no cluster to read; a launched machine counts as a node");
+        return Ok(None);
+    };
+    match Cluster::connect(&source, Arc::clone(store)).await.map_err(anyhow::Error::from) {
+        Err(error) if matches!(source, ClusterSource::InCluster) => {
+            warn!("a launched machine counts as a node: {error:#}");
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+/// Libraries are held at `warn`: below it, they print request bodies.
+fn start_logging(flags: &LogFlags) {
+    let targets = Targets::new()
+        .with_default(flags.log_level.min(Level::WARN))
+        .with_target(env!("CARGO_CRATE_NAME"), flags.log_level);
+    let lines = fmt::layer().with_writer(stderr).with_target(false);
+    let lines = match flags.log_format {
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(targets).init();
+}

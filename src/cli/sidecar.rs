@@ -1,0 +1,119 @@
+//! The running server: wiring, supervision and shutdown. `serve` and `demo` both start this.
+
+use std::{fs, net::SocketAddr, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow};
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use tokio::{net::TcpListener, sync::oneshot, task::JoinSet, time::timeout};
+use tracing::{info, warn};
+
+use crate::{
+    admin,
+    cloud::Cloud,
+    cluster::Cluster,
+    control::{Intervals, Poller},
+    expander::{self, CertificateSource, Certificates},
+    policy::Settings,
+    state::{StateFile, Store},
+};
+
+/// Cluster-autoscaler's deadline: no call in progress is worth more.
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub struct Parts {
+    pub store: Arc<Store>,
+    pub cloud: Arc<dyn Cloud>,
+    pub cluster: Option<Cluster>,
+    pub intervals: Intervals,
+    pub certificates: CertificateSource,
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    pub max_request_size: ByteSize,
+}
+
+pub struct Sidecar {
+    pub address: SocketAddr,
+    store: Arc<Store>,
+    tasks: JoinSet<anyhow::Result<()>>,
+    shutdown: oneshot::Sender<()>,
+}
+
+pub fn open_store(dir: &Path, settings: Settings) -> anyhow::Result<Arc<Store>> {
+    fs::create_dir_all(dir).with_context(|| {
+        format!("can't create {}: point --state-dir at a writable folder", dir.display())
+    })?;
+    let (file, facts) = StateFile::open(dir);
+    Ok(Arc::new(Store::new(file, facts, settings)))
+}
+
+impl Sidecar {
+    pub async fn start(parts: Parts) -> anyhow::Result<Self> {
+        let store = &parts.store;
+        let certificates = Arc::new(Certificates::load(parts.certificates, Timestamp::now())?);
+        let (grpc, address) = bind(parts.listen, "--listen").await?;
+        let (admin, admin_address) = bind(parts.admin_listen, "--admin-listen").await?;
+        let (shutdown, stopping) = oneshot::channel();
+        let mut sidecar =
+            Self { address, store: Arc::clone(store), tasks: JoinSet::new(), shutdown };
+
+        let stopping = async { stopping.await.unwrap_or_default() };
+        let grpc = expander::serve(
+            grpc,
+            Arc::clone(&certificates),
+            Arc::clone(store),
+            parts.max_request_size,
+            stopping,
+        );
+        sidecar.tasks.spawn(async { Ok(grpc.await?) });
+        let admin = admin::serve(admin, Arc::clone(store));
+        sidecar.tasks.spawn(async { admin.await.context("the admin server failed") });
+
+        let poller = Arc::new(Poller::new(parts.cloud, Arc::clone(store), parts.intervals));
+        sidecar.keep(Arc::clone(&poller).keep_discovering());
+        sidecar.keep(Arc::clone(&poller).keep_watching());
+        sidecar.keep(Arc::clone(&poller).keep_pricing());
+        sidecar.keep(poller.keep_meeting_strangers());
+        sidecar.keep(Arc::clone(store).keep_saving());
+        sidecar.keep(certificates.keep_fresh(Arc::clone(&store.metrics)));
+        if let Some(cluster) = parts.cluster {
+            sidecar.keep(cluster.watch_nodes());
+        }
+        info!(grpc = %address, admin = %admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
+        Ok(sidecar)
+    }
+
+    fn keep(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(async {
+            task.await;
+            Ok(())
+        });
+    }
+
+    /// Waits for any task to end. None should, so the caller exits and is restarted whole.
+    pub async fn fault(&mut self) -> anyhow::Error {
+        match self.tasks.join_next().await {
+            Some(Ok(Err(error))) => error,
+            Some(Err(panic)) => anyhow!(panic).context("a background task died"),
+            Some(Ok(Ok(()))) | None => anyhow!("a background task ended"),
+        }
+    }
+
+    /// Lets calls in progress finish, then saves.
+    pub async fn stop(mut self) {
+        if self.shutdown.send(()).is_ok() {
+            timeout(DRAIN, self.tasks.join_next()).await.ok();
+        }
+        if let Ok(Err(error)) = timeout(DRAIN, self.store.save()).await {
+            warn!(%error, "can't save state on the way out");
+        }
+    }
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, SocketAddr)> {
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("can't listen on {address} ({flag})"))?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
+}

@@ -1,0 +1,105 @@
+//! Failed launches, from a group's scaling activities.
+
+use std::{collections::HashMap, time::Duration};
+
+use aws_sdk_autoscaling::{
+    primitives::DateTime,
+    types::{Activity, ScalingActivityStatusCode as Status},
+};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::api::Api;
+use crate::{
+    cloud::CloudError,
+    model::{GroupId, LaunchFailure, Moment, plain},
+    policy::classify,
+};
+
+const MOST_PAGES: usize = 10;
+/// An activity may appear a little after its start time.
+const OVERLAP: Duration = Duration::from_secs(30);
+/// How much later than its start an activity can fail: the default time-out of a lifecycle hook.
+const LONGEST_LAUNCH: Duration = Duration::from_hours(1);
+
+/// Per group, the start time before which every activity has been seen finished. It stays behind
+/// unfinished ones, since those can still fail.
+#[derive(Default)]
+pub struct Activities(Mutex<HashMap<GroupId, Timestamp>>);
+
+impl Activities {
+    pub async fn failures(
+        &self,
+        api: &Api,
+        group: &GroupId,
+        since: Timestamp,
+    ) -> Result<Vec<LaunchFailure>, CloudError> {
+        let earliest = since.minus(LONGEST_LAUNCH);
+        let settled = self.0.lock().get(group).copied().unwrap_or(earliest);
+        let mut next_settled = Timestamp::now().minus(OVERLAP);
+        let query =
+            api.autoscaling.describe_scaling_activities().auto_scaling_group_name(group.as_ref());
+        let mut pages = query.into_paginator().send();
+        let mut failures = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let Some(page) = pages.next().await else { break };
+            let page = api.check("autoscaling:DescribeScalingActivities", page)?;
+            failures.extend(page.activities().iter().filter_map(failure));
+            // Unfinished activities come first, then the rest from newest to oldest.
+            let mut caught_up = false;
+            for activity in page.activities() {
+                let Some(started) = activity.start_time().and_then(timestamp) else { continue };
+                match activity.status_code() {
+                    Some(Status::Successful | Status::Failed | Status::Cancelled) => {
+                        caught_up = started < settled;
+                    }
+                    _ => next_settled = next_settled.min(started),
+                }
+            }
+            if caught_up {
+                break;
+            }
+        }
+        let mut cursors = self.0.lock();
+        cursors.retain(|_, settled| *settled > earliest);
+        cursors.insert(group.clone(), next_settled);
+        Ok(failures)
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Details {
+    #[serde(rename = "Availability Zone")]
+    zone: Option<String>,
+    #[serde(rename = "Subnet ID")]
+    subnet: Option<String>,
+}
+
+fn failure(activity: &Activity) -> Option<LaunchFailure> {
+    let lingers = match activity.status_code()? {
+        Status::Failed => false,
+        Status::Cancelled => true,
+        _ => return None,
+    };
+    if activity.description().is_some_and(|what| !what.starts_with("Launching")) {
+        return None;
+    }
+    let message = plain(activity.status_message().or(activity.description()).unwrap_or_default());
+    let details = activity.details().and_then(|json| serde_json::from_str::<Details>(json).ok());
+    let Details { zone, subnet } = details.unwrap_or_default();
+    let mut diagnosis = classify::aws(None, &message);
+    diagnosis.zone = diagnosis.zone.or(zone.as_deref().map(Into::into));
+    diagnosis.subnet = diagnosis.subnet.or(subnet.as_deref().map(Into::into));
+    // The end is rounded, and so can precede the start.
+    let at = [activity.start_time(), activity.end_time()]
+        .into_iter()
+        .flatten()
+        .filter_map(timestamp)
+        .max()?;
+    Some(LaunchFailure { at, message, diagnosis, lingers })
+}
+
+fn timestamp(time: &DateTime) -> Option<Timestamp> {
+    Timestamp::from_millisecond(time.to_millis().ok()?).ok()
+}

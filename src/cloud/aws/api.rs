@@ -1,0 +1,125 @@
+//! The SDK's clients, and the one place where their errors are read.
+
+use std::{error::Error, iter::successors, sync::Arc, time::Duration};
+
+use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use aws_smithy_http_client::{
+    Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, rustls_provider::CryptoMode},
+};
+
+use crate::{
+    cloud::CloudError,
+    model::plain,
+    state::{CallOutcome, Calls},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Pages of the price list are large, and often come from another region.
+const PRICING_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+#[error("no AWS region is configured: set AWS_REGION")]
+pub struct NoRegion;
+
+pub struct Api {
+    pub region: String,
+    pub autoscaling: aws_sdk_autoscaling::Client,
+    pub ec2: aws_sdk_ec2::Client,
+    /// `None` in partitions that have no Pricing API.
+    pub pricing: Option<aws_sdk_pricing::Client>,
+    calls: Arc<Calls>,
+}
+
+impl Api {
+    pub async fn connect(calls: Arc<Calls>) -> Result<Self, NoRegion> {
+        let http =
+            aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, runtime| {
+                let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+                connector.set_connector_settings(settings.cloned());
+                connector.set_sleep_impl(
+                    runtime.and_then(aws_sdk_autoscaling::config::RuntimeComponents::sleep_impl),
+                );
+                connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build()
+            });
+        let timeouts = |limit| TimeoutConfig::builder().operation_timeout(limit).build();
+        // Our loops are the retries. The SDK's would spend cluster-autoscaler's share of the rate.
+        let config = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(http)
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts(TIMEOUT))
+            .load()
+            .await;
+        let region = config.region().ok_or(NoRegion)?.to_string();
+        let pricing = pricing_region(&region).map(|region| {
+            let config = aws_sdk_pricing::config::Builder::from(&config)
+                .region(Region::from_static(region))
+                .timeout_config(timeouts(PRICING_TIMEOUT));
+            aws_sdk_pricing::Client::from_conf(config.build())
+        });
+        if pricing.is_none() {
+            tracing::info!(
+                region,
+                "this partition has no Pricing API; on-demand prices are estimated"
+            );
+        }
+        Ok(Self {
+            region,
+            autoscaling: aws_sdk_autoscaling::Client::new(&config),
+            ec2: aws_sdk_ec2::Client::new(&config),
+            pricing,
+            calls,
+        })
+    }
+
+    /// Counts one call. `action` is its name in IAM.
+    pub fn check<T, E>(
+        &self,
+        action: &'static str,
+        result: Result<T, SdkError<E>>,
+    ) -> Result<T, CloudError>
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let error = match result {
+            Ok(output) => {
+                self.calls.succeeded(action);
+                return Ok(output);
+            }
+            Err(error) => error,
+        };
+        let status = error.raw_response().map_or(0, |response| response.status().as_u16());
+        let code = error.code().unwrap_or_default();
+        let outcome = match code {
+            "RequestLimitExceeded" => CallOutcome::Throttled,
+            _ if code.starts_with("Throttl") || status == 429 => CallOutcome::Throttled,
+            "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => {
+                CallOutcome::Denied
+            }
+            _ if (400..500).contains(&status) => CallOutcome::Refused,
+            _ => CallOutcome::Failed,
+        };
+        let message = plain(&if code.is_empty() {
+            let causes = successors(Some(&error as &dyn Error), |error| (*error).source());
+            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        } else {
+            format!("{code}: {}", error.message().unwrap_or_default())
+        });
+        self.calls.failed(action, outcome, &message);
+        Err(CloudError { action, outcome, message })
+    }
+}
+
+fn pricing_region(region: &str) -> Option<&'static str> {
+    let mut parts = region.split('-');
+    match (parts.next()?, parts.next()?) {
+        ("eusc", _) | (_, "gov") => None,
+        (_, second) if second.starts_with("iso") => None,
+        ("cn", _) => Some("cn-northwest-1"),
+        ("eu" | "af", _) => Some("eu-central-1"),
+        ("ap", _) => Some("ap-south-1"),
+        _ => Some("us-east-1"),
+    }
+}

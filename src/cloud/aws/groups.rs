@@ -1,0 +1,202 @@
+//! Auto Scaling groups into the model.
+
+use std::sync::Arc;
+
+use aws_sdk_autoscaling::{
+    operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder as Query,
+    types::{AutoScalingGroup, Instance, InstancesDistribution, LaunchTemplateOverrides},
+};
+
+use super::{
+    api::Api,
+    machines::machine,
+    requirements,
+    templates::{Source, Template, Templates},
+};
+use crate::{
+    cloud::CloudError,
+    model::{Choice, HourlyPrice, InstanceId, Launch, Machine, NodeGroup, Os, Purchase, Size},
+};
+
+pub const PAGE: u8 = 100;
+const OS_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/kubernetes.io/os";
+
+pub async fn read(
+    api: &Api,
+    templates: &Templates,
+    query: Query,
+) -> Result<Vec<NodeGroup>, CloudError> {
+    let mut pages = query.max_records(PAGE.into()).into_paginator().send();
+    let mut groups = Vec::new();
+    while let Some(page) = pages.next().await {
+        let page = api.check("autoscaling:DescribeAutoScalingGroups", page)?;
+        templates.load(api, page.auto_scaling_groups().iter().filter_map(source)).await;
+        for group in page.auto_scaling_groups() {
+            groups.push(translate(group, launch(api, templates, group).await));
+        }
+    }
+    Ok(groups)
+}
+
+fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
+    let count = |number: Option<i32>| number.unwrap_or(0).max(0).unsigned_abs();
+    let live = || group.instances().iter().filter(|instance| is_live(instance));
+    let desired = count(group.desired_capacity());
+    let by_resource = group.desired_capacity_type().is_some_and(|unit| unit != "units");
+    let weights: Option<u32> = live().map(|instance| weight(instance.weighted_capacity())).sum();
+    let machines = launch.iter().flat_map(|launch| &launch.machines);
+    NodeGroup {
+        id: group.auto_scaling_group_name().unwrap_or_default().into(),
+        zones: group.availability_zones().iter().map(|zone| zone.as_str().into()).collect(),
+        subnets: (group.vpc_zone_identifier().unwrap_or_default().split(','))
+            .filter(|subnet| !subnet.is_empty())
+            .map(|subnet| subnet.trim().into())
+            .collect(),
+        suspended: suspension(group).map(str::to_owned),
+        size: Size {
+            desired,
+            live: match weights {
+                Some(sum) => sum,
+                // Counted in vCPUs or memory that we can't see: claim no shortfall.
+                None if by_resource => desired,
+                None => {
+                    live().map(|instance| weight(instance.weighted_capacity()).unwrap_or(1)).sum()
+                }
+            },
+            max: count(group.max_size()),
+            weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
+        },
+        instances: live().map(provider_id).collect(),
+        launch: launch.map(Arc::new),
+    }
+}
+
+fn is_live(instance: &Instance) -> bool {
+    let state = instance.lifecycle_state().map_or("InService", |state| state.as_str());
+    state.starts_with("Pending") || state == "InService"
+}
+
+fn weight(text: Option<&str>) -> Option<u32> {
+    text?.parse::<u16>().ok().map(u32::from)
+}
+
+fn provider_id(instance: &Instance) -> InstanceId {
+    let (zone, id) = (instance.availability_zone(), instance.instance_id());
+    format!("aws:///{}/{}", zone.unwrap_or_default(), id.unwrap_or_default()).as_str().into()
+}
+
+fn suspension(group: &AutoScalingGroup) -> Option<&'static str> {
+    if group.status().is_some_and(|status| !status.is_empty()) {
+        Some("the group is being deleted")
+    } else if group
+        .suspended_processes()
+        .iter()
+        .any(|process| process.process_name() == Some("Launch"))
+    {
+        Some("the group's Launch process is suspended")
+    } else {
+        None
+    }
+}
+
+fn source(group: &AutoScalingGroup) -> Option<Source> {
+    let mixed =
+        || group.mixed_instances_policy()?.launch_template()?.launch_template_specification();
+    match mixed().or(group.launch_template()) {
+        Some(template) => Some(Source::Template {
+            id: template.launch_template_id().map(str::to_owned),
+            name: template.launch_template_name().map(str::to_owned),
+            version: template
+                .version()
+                .filter(|version| !version.is_empty())
+                .unwrap_or("$Default")
+                .to_owned(),
+        }),
+        None => {
+            group.launch_configuration_name().map(|name| Source::Configuration(name.to_owned()))
+        }
+    }
+}
+
+async fn launch(api: &Api, templates: &Templates, group: &AutoScalingGroup) -> Option<Launch> {
+    let template = source(group).and_then(|source| templates.get(&source));
+    let policy = group.mixed_instances_policy();
+    let overrides =
+        policy.and_then(|policy| policy.launch_template()).map_or(&[][..], |t| t.overrides());
+    let (machines, by_attributes) = machines(api, templates, overrides, template.as_deref()).await;
+
+    // A mixed policy says how it buys. Without one, only the template does.
+    let mut launch = if let Some(policy) = policy {
+        let unset = InstancesDistribution::builder().build();
+        distributed(policy.instances_distribution().unwrap_or(&unset), machines)
+    } else {
+        let template = template.as_ref()?;
+        let purchase = if template.spot { Purchase::SPOT } else { Purchase::ON_DEMAND };
+        Launch { price_cap: template.price_cap, ..Launch::new(purchase, machines) }
+    };
+    if by_attributes {
+        // These lists run up to the largest types there are, which a mean would be dominated by.
+        (launch.spot_choice, launch.on_demand_choice) = (Choice::Cheapest, Choice::Cheapest);
+    }
+    let tagged_windows =
+        group.tags().iter().any(|tag| tag.key() == Some(OS_TAG) && tag.value() == Some("windows"));
+    let image = template.and_then(|template| templates.image(&template));
+    launch.os =
+        image.map_or(if tagged_windows { Os::Windows } else { Os::Linux }, |image| image.os);
+    Some(launch)
+}
+
+fn distributed(distribution: &InstancesDistribution, machines: Vec<Machine>) -> Launch {
+    let purchase = Purchase {
+        base: distribution.on_demand_base_capacity().unwrap_or(0).unsigned_abs(),
+        percent: distribution
+            .on_demand_percentage_above_base_capacity()
+            .unwrap_or(100)
+            .unsigned_abs(),
+    };
+    Launch {
+        spot_choice: match distribution.spot_allocation_strategy() {
+            None | Some("lowest-price") => Choice::Cheapest,
+            Some(_) => Choice::Any,
+        },
+        on_demand_choice: match distribution.on_demand_allocation_strategy() {
+            Some("lowest-price") => Choice::Cheapest,
+            _ => Choice::First,
+        },
+        price_cap: distribution
+            .spot_max_price()
+            .and_then(|cap| HourlyPrice::quoted(cap.parse().ok()?)),
+        ..Launch::new(purchase, machines)
+    }
+}
+
+/// The group's machines, and whether they were selected by attributes.
+async fn machines(
+    api: &Api,
+    templates: &Templates,
+    overrides: &[LaunchTemplateOverrides],
+    template: Option<&Template>,
+) -> (Vec<Machine>, bool) {
+    let listed = overrides.iter().filter_map(|one| {
+        Some(machine(one.instance_type()?, weight(one.weighted_capacity()).unwrap_or(1)))
+    });
+    let mut machines: Vec<_> = listed.collect();
+    let mut wanted: Vec<_> = overrides
+        .iter()
+        .filter_map(|one| one.instance_requirements())
+        .map(requirements::of_override)
+        .collect();
+    if machines.is_empty()
+        && wanted.is_empty()
+        && let Some(template) = template
+    {
+        machines.extend(template.instance_type.as_deref().map(|name| machine(name, 1)));
+        wanted.extend(template.requirements.clone());
+    }
+    let image = template.and_then(|template| templates.image(template));
+    for requirements in &wanted {
+        let types = templates.expansions.expand(api, requirements, image.as_ref()).await;
+        machines.extend(types.iter().map(|name| machine(name, 1)));
+    }
+    (machines, !wanted.is_empty())
+}

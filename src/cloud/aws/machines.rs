@@ -1,0 +1,46 @@
+//! What an instance type's name says about it.
+
+use crate::model::Machine;
+
+pub fn machine(instance_type: &str, weight: u32) -> Machine {
+    let family = instance_type.split('.').next().unwrap_or_default();
+    Machine {
+        instance_type: instance_type.into(),
+        family: family.into(),
+        quota: quota(family).into(),
+        weight: weight.max(1),
+    }
+}
+
+/// The vCPU quota that a family counts against. Where AWS splits one differently for the two
+/// markets, the narrower split is used: a quota taken too widely would skip groups that can launch.
+fn quota(family: &str) -> &str {
+    let series = family.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+    match series {
+        "a" | "c" | "d" | "h" | "i" | "im" | "is" | "m" | "r" | "t" | "z" => "standard",
+        "g" | "gr" | "vt" => "g-vt",
+        "p" => match family.get(..2) {
+            Some("p2" | "p3" | "p4") | None => "p2-p4",
+            Some(generation) => generation,
+        },
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn longer_series_names_are_not_mistaken_for_standard_ones() {
+        let families = [
+            "m5", "im4gn", "inf2", "dl1", "trn1", "hpc7g", "mac2", "g5", "vt1", "p4d", "p5en",
+            "u-6tb1",
+        ];
+        let quotas = [
+            "standard", "standard", "inf", "dl", "trn", "hpc", "mac", "g-vt", "g-vt", "p2-p4",
+            "p5", "u",
+        ];
+        assert_eq!(families.map(quota), quotas);
+    }
+}

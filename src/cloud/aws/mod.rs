@@ -1,0 +1,88 @@
+//! EC2 Auto Scaling groups. docs/aws.md lists the calls and their budget.
+
+mod activities;
+mod api;
+mod discovery;
+mod groups;
+mod machines;
+mod prices;
+mod requirements;
+mod templates;
+
+use std::sync::Arc;
+
+pub use api::NoRegion;
+use async_trait::async_trait;
+pub use discovery::Discovery;
+use jiff::Timestamp;
+
+use self::{activities::Activities, api::Api, templates::Templates};
+use super::{Cloud, CloudError, Wanted};
+use crate::{
+    model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, PriceKey},
+    state::Calls,
+};
+
+pub struct Aws {
+    api: Api,
+    discovery: Discovery,
+    templates: Templates,
+    activities: Activities,
+}
+
+impl Aws {
+    /// Takes credentials, region and endpoints from the SDK's usual sources.
+    pub async fn connect(discovery: Discovery, calls: Arc<Calls>) -> Result<Self, NoRegion> {
+        let api = Api::connect(calls).await?;
+        Ok(Self {
+            api,
+            discovery,
+            templates: Templates::default(),
+            activities: Activities::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Cloud for Aws {
+    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+        self.templates.refresh(&self.api).await;
+        let query = self.api.autoscaling.describe_auto_scaling_groups();
+        groups::read(&self.api, &self.templates, query.set_filters(Some(self.discovery.filters())))
+            .await
+    }
+
+    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+        // One name that AWS rejects would fail the call for all.
+        let valid =
+            |name: &&str| (1..=255).contains(&name.len()) && !name.contains(char::is_control);
+        let names: Vec<_> =
+            ids.iter().map(AsRef::as_ref).filter(valid).map(str::to_owned).collect();
+        let mut found = Vec::new();
+        for names in names.chunks(groups::PAGE.into()) {
+            let query = self.api.autoscaling.describe_auto_scaling_groups();
+            let query = query.set_auto_scaling_group_names(Some(names.to_vec()));
+            found.extend(groups::read(&self.api, &self.templates, query).await?);
+        }
+        Ok(found)
+    }
+
+    async fn failures(
+        &self,
+        group: &NodeGroup,
+        since: Timestamp,
+    ) -> Result<Vec<LaunchFailure>, CloudError> {
+        self.activities.failures(&self.api, &group.id, since).await
+    }
+
+    async fn prices(
+        &self,
+        market: Market,
+        wanted: &Wanted,
+    ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+        match market {
+            Market::Spot => prices::spot(&self.api, wanted).await,
+            Market::OnDemand => prices::on_demand(&self.api, wanted).await,
+        }
+    }
+}

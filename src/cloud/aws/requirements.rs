@@ -1,0 +1,117 @@
+//! Attribute-based instance selection: requirements into the types that meet them.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_sdk_ec2::types::{self as ec2, InstanceRequirementsRequest};
+use parking_lot::Mutex;
+
+use super::{api::Api, templates::Image};
+use crate::cloud::CloudError;
+
+/// AWS adds types, so even a good answer ages.
+const KEEP: Duration = Duration::from_hours(6);
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub struct Expansions(Mutex<HashMap<String, Expansion>>);
+
+#[derive(Clone)]
+struct Expansion {
+    types: Arc<[String]>,
+    good_until: Instant,
+}
+
+impl Expansions {
+    /// Empty if they have never been read.
+    pub async fn expand(
+        &self,
+        api: &Api,
+        wanted: &InstanceRequirementsRequest,
+        image: Option<&Image>,
+    ) -> Arc<[String]> {
+        let architecture = image.and_then(|image| image.architecture.clone());
+        let architecture = architecture.unwrap_or(ec2::ArchitectureType::X8664);
+        // The request holds floats, so it can't be a key itself.
+        let key = format!("{architecture} {wanted:?}");
+        let known = self.0.lock().get(&key).cloned();
+        let (types, keep) = match known {
+            Some(known) if Instant::now() < known.good_until => return known.types,
+            _ => match read(api, wanted, architecture).await {
+                Ok(types) => (types.into(), KEEP),
+                Err(_) => (known.map(|known| known.types).unwrap_or_default(), RETRY_AFTER),
+            },
+        };
+        let mut all = self.0.lock();
+        all.retain(|_, known| known.good_until.elapsed() < KEEP);
+        all.insert(key, Expansion { types: Arc::clone(&types), good_until: Instant::now() + keep });
+        types
+    }
+}
+
+async fn read(
+    api: &Api,
+    wanted: &InstanceRequirementsRequest,
+    architecture: ec2::ArchitectureType,
+) -> Result<Vec<String>, CloudError> {
+    let mut pages = (api.ec2.get_instance_types_from_instance_requirements())
+        .architecture_types(architecture)
+        .virtualization_types(ec2::VirtualizationType::Hvm)
+        .instance_requirements(wanted.clone())
+        .into_paginator()
+        .send();
+    let mut types = Vec::new();
+    while let Some(page) = pages.next().await {
+        let page = api.check("ec2:GetInstanceTypesFromInstanceRequirements", page)?;
+        types.extend(page.instance_types.into_iter().flatten().filter_map(|one| one.instance_type));
+    }
+    Ok(types)
+}
+
+/// Three SDK types hold the same fields under the same names, and share no trait.
+macro_rules! request {
+    ($from:expr) => {{
+        let from = $from;
+        let mut to = InstanceRequirementsRequest::builder().build();
+        request!(@ranges from, to:
+            v_cpu_count VCpuCountRangeRequest,
+            memory_mib MemoryMiBRequest,
+            memory_gib_per_v_cpu MemoryGiBPerVCpuRequest,
+            network_interface_count NetworkInterfaceCountRequest,
+            network_bandwidth_gbps NetworkBandwidthGbpsRequest,
+            total_local_storage_gb TotalLocalStorageGbRequest,
+            baseline_ebs_bandwidth_mbps BaselineEbsBandwidthMbpsRequest,
+            accelerator_count AcceleratorCountRequest,
+            accelerator_total_memory_mib AcceleratorTotalMemoryMiBRequest);
+        request!(@names from, to: bare_metal, burstable_performance, local_storage);
+        request!(@lists from, to:
+            cpu_manufacturers, instance_generations, local_storage_types, accelerator_types,
+            accelerator_manufacturers, accelerator_names, allowed_instance_types, excluded_instance_types);
+        to.require_hibernate_support = from.require_hibernate_support;
+        to
+    }};
+    (@ranges $from:ident, $to:ident: $($field:ident $range:ident),*) => {$(
+        $to.$field = $from.$field().map(|range| {
+            ec2::$range::builder().set_min(range.min()).set_max(range.max()).build()
+        });
+    )*};
+    (@names $from:ident, $to:ident: $($field:ident),*) => {$(
+        $to.$field = $from.$field().map(|name| name.as_str().into());
+    )*};
+    (@lists $from:ident, $to:ident: $($field:ident),*) => {$(
+        $to.$field = $from.$field.as_ref().map(|list| list.iter().map(|name| name.as_str().into()).collect());
+    )*};
+}
+
+pub fn of_override(
+    requirements: &aws_sdk_autoscaling::types::InstanceRequirements,
+) -> InstanceRequirementsRequest {
+    request!(requirements)
+}
+
+pub fn of_template(requirements: &ec2::InstanceRequirements) -> InstanceRequirementsRequest {
+    request!(requirements)
+}

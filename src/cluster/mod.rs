@@ -1,0 +1,67 @@
+//! Kubernetes. Everything here is optional: with no cluster to read, we go by the cloud alone.
+
+mod nodes;
+
+use std::{path::PathBuf, sync::Arc};
+
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+use crate::{
+    model::plain,
+    state::{CallOutcome, Store},
+};
+
+/// `~/.kube/config` is never a source. If it named another cluster, no node would seem to join,
+/// and every pick would time out.
+#[derive(Clone, Debug)]
+pub enum ClusterSource {
+    InCluster,
+    Kubeconfig(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("can't set up access to the cluster")]
+pub enum ConnectError {
+    InCluster(#[from] kube::config::InClusterError),
+    Kubeconfig(#[from] kube::config::KubeconfigError),
+    Client(#[from] kube::Error),
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    store: Arc<Store>,
+}
+
+impl Cluster {
+    /// Reads files only; the API server need not be up.
+    pub async fn connect(source: &ClusterSource, store: Arc<Store>) -> Result<Self, ConnectError> {
+        let config = match source {
+            ClusterSource::InCluster => Config::incluster()?,
+            ClusterSource::Kubeconfig(path) => {
+                Config::from_custom_kubeconfig(
+                    Kubeconfig::read_from(path)?,
+                    &KubeConfigOptions::default(),
+                )
+                .await?
+            }
+        };
+        Ok(Self { client: config.try_into()?, store })
+    }
+
+    fn report(&self, action: &'static str, status: Option<u16>, error: &impl ToString) {
+        let outcome = match status {
+            Some(403) => CallOutcome::Denied,
+            Some(429) => CallOutcome::Throttled,
+            _ => CallOutcome::Failed,
+        };
+        self.store.calls.failed(action, outcome, &plain(&error.to_string()));
+    }
+}
+
+fn status(error: &kube::Error) -> Option<u16> {
+    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+}

@@ -1,0 +1,294 @@
+//! The YAML file. Every key is optional, and an unknown one is an error.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::{
+    Config,
+    values::{Count, Percent, Price, Regex, Span},
+};
+use crate::{
+    model::{FailureClass, Market, brief, plain},
+    policy::{Adjustment, PriceRule, Selector, Tier, Timing},
+};
+
+/// The most that a Kubernetes config map holds.
+const LARGEST: u64 = 1 << 20;
+
+/// A section whose lines are all commented out is null in YAML.
+type OrEmpty = serde_with::As<serde_with::DefaultOnNull>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("can't use the config file {path}: {cause}")]
+pub struct ConfigError {
+    path: PathBuf,
+    cause: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Root {
+    #[serde(with = "OrEmpty")]
+    backoff: BackoffKeys,
+    #[serde(with = "OrEmpty")]
+    budget: BudgetKeys,
+    launch_timeout: Option<Span>,
+    tie_tolerance: Option<Percent>,
+    #[serde(with = "OrEmpty")]
+    prices: PriceKeys,
+    #[serde(with = "OrEmpty")]
+    tiers: Vec<Spanned<TierKeys>>,
+    #[serde(with = "OrEmpty")]
+    polling: PollingKeys,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct BackoffKeys {
+    capacity: Option<Spanned<TimingKeys>>,
+    price: Option<Spanned<TimingKeys>>,
+    quota: Option<Spanned<TimingKeys>>,
+    network: Option<Spanned<TimingKeys>>,
+    config: Option<Spanned<TimingKeys>>,
+    transient: Option<Spanned<TimingKeys>>,
+    timeout: Option<Spanned<TimingKeys>>,
+    unknown: Option<Spanned<TimingKeys>>,
+    half_life: Option<Span>,
+    forget_after: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TimingKeys {
+    initial: Option<Span>,
+    max: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct BudgetKeys {
+    attempts: Option<Count>,
+    wait: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PriceKeys {
+    ceiling: Option<Price>,
+    #[serde(with = "OrEmpty")]
+    overrides: Vec<Spanned<OverrideKeys>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct OverrideKeys {
+    groups: Option<Regex>,
+    #[serde(default, with = "OrEmpty")]
+    labels: BTreeMap<String, String>,
+    instance_types: Option<Regex>,
+    purchase: Option<Market>,
+    hourly: Option<Price>,
+    discount: Option<Percent>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct TierKeys {
+    groups: Option<Regex>,
+    #[serde(default, with = "OrEmpty")]
+    labels: BTreeMap<String, String>,
+    limit: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct PollingKeys {
+    groups: Option<Span>,
+    spot_prices: Option<Span>,
+}
+
+impl Config {
+    /// The defaults, where there is no file.
+    pub fn load(path: Option<&Path>) -> Result<Self, ConfigError> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        let mut text = String::new();
+        let read =
+            File::open(path).and_then(|file| file.take(LARGEST + 1).read_to_string(&mut text));
+        let parsed = match read {
+            Ok(length) if length as u64 > LARGEST => Err("it is larger than 1 MiB".to_owned()),
+            Ok(_) => Self::parse(&text),
+            Err(error) => Err(error.to_string()),
+        };
+        parsed.map_err(|cause| ConfigError { path: path.to_owned(), cause: plain(&cause) })
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let root: Option<Root> = serde_saphyr::from_str(text).map_err(|error| {
+            error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter)
+        })?;
+        let Root { backoff, budget, launch_timeout, tie_tolerance, prices, tiers, polling } =
+            root.unwrap_or_default();
+        let mut config = Self::default();
+        let Self { settings, intervals } = &mut config;
+        for (setting, span) in [
+            (&mut settings.half_life, backoff.half_life),
+            (&mut settings.forget_after, backoff.forget_after),
+            (&mut settings.wait, budget.wait),
+            (&mut settings.launch_timeout, launch_timeout),
+            (&mut intervals.groups, polling.groups),
+            (&mut intervals.spot_prices, polling.spot_prices),
+        ] {
+            *setting = span.map_or(*setting, |span| span.0);
+        }
+        for (class, keys) in [
+            (FailureClass::Capacity, backoff.capacity),
+            (FailureClass::Price, backoff.price),
+            (FailureClass::Quota, backoff.quota),
+            (FailureClass::Network, backoff.network),
+            (FailureClass::Config, backoff.config),
+            (FailureClass::Transient, backoff.transient),
+            (FailureClass::Timeout, backoff.timeout),
+            (FailureClass::Unknown, backoff.unknown),
+        ] {
+            if let Some((keys, timing)) = keys.zip(settings.backoff.get_mut(&class)) {
+                *timing = located(keys, |keys| keys.over(*timing))?;
+            }
+        }
+        settings.attempts = budget.attempts.map_or(settings.attempts, |count| count.0);
+        settings.tie_tolerance = tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
+        settings.ceiling = prices.ceiling.map(|price| price.0);
+        settings.price_rules = prices
+            .overrides
+            .into_iter()
+            .map(|keys| located(keys, OverrideKeys::rule))
+            .collect::<Result<_, _>>()?;
+        settings.tiers = tiers
+            .into_iter()
+            .map(|keys| located(keys, TierKeys::tier))
+            .collect::<Result<_, _>>()?;
+        Ok(config)
+    }
+}
+
+fn located<K, T>(
+    keys: Spanned<K>,
+    check: impl FnOnce(K) -> Result<T, String>,
+) -> Result<T, String> {
+    let (line, column) = (keys.referenced.line(), keys.referenced.column());
+    check(keys.value).map_err(|fault| format!("{fault} at line {line}, column {column}"))
+}
+
+impl TimingKeys {
+    /// Where only one end is given, the other's default gives way to it.
+    fn over(self, default: Timing) -> Result<Timing, String> {
+        match (self.initial, self.max) {
+            (Some(Span(initial)), Some(Span(max))) if max < initial => {
+                Err(format!("max is shorter than initial: make it {} or more", brief(initial)))
+            }
+            (Some(Span(initial)), max) => {
+                Ok(Timing { initial, max: max.map_or(default.max.max(initial), |max| max.0) })
+            }
+            (None, Some(Span(max))) => Ok(Timing { initial: default.initial.min(max), max }),
+            (None, None) => Ok(default),
+        }
+    }
+}
+
+impl OverrideKeys {
+    fn rule(self) -> Result<PriceRule, String> {
+        let adjustment = match (self.hourly, self.discount) {
+            (Some(Price(hourly)), None) => Adjustment::Hourly(hourly),
+            (None, Some(Percent(off))) => Adjustment::Discount(off),
+            _ => return Err("a price override needs exactly one of `hourly` and `discount`".into()),
+        };
+        Ok(PriceRule {
+            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
+            instance_types: self.instance_types.map(|regex| regex.0),
+            market: self.purchase,
+            adjustment,
+        })
+    }
+}
+
+impl TierKeys {
+    fn tier(self) -> Result<Tier, String> {
+        if self.groups.is_none() && self.labels.is_empty() {
+            return Err("a tier needs `groups` or `labels` to select by".into());
+        }
+        Ok(Tier {
+            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
+            limit: self.limit.map(|span| span.0),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_documented_defaults_are_the_defaults() {
+        let page = include_str!("../../docs/configuration.md");
+        let mut examples =
+            page.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
+        assert_eq!(Config::parse(examples.next().unwrap()), Ok(Config::default()));
+        for example in examples {
+            assert_ne!(Config::parse(example).unwrap(), Config::default(), "{example}");
+        }
+    }
+
+    #[test]
+    fn a_file_as_people_save_it_gives_the_same_settings() {
+        let clean = Config::parse("budget:\n  wait: 90s\n").unwrap();
+        assert_eq!(clean.settings.wait, Duration::from_secs(90));
+        for typed in [
+            "\u{feff}budget:\r\n  wait: 1m30s\r\n",
+            "---\n# ours\nbudget: {wait: '1m 30s'}  \n\n",
+            "budget:\n    wait: 1.5m # enough\ntiers:\nprices:\n",
+        ] {
+            assert_eq!(Config::parse(typed).as_ref(), Ok(&clean), "{typed:?}");
+        }
+    }
+
+    #[test]
+    fn an_empty_file_gives_the_defaults() {
+        for empty in ["", "\n", "# nothing yet\n", "---\n"] {
+            assert_eq!(Config::parse(empty), Ok(Config::default()), "{empty:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line_and_the_fix() {
+        for (text, line, fix) in [
+            ("budget:\n  atempts: 2", 2, "attempts"),
+            ("budget:\n  attempts: 0", 2, "1 or more"),
+            ("budget:\n  attempts: two", 2, "1 or more"),
+            ("\nlaunchTimeout: 300", 2, "such as 90s"),
+            ("launchTimeout: 0s", 1, "from 1s"),
+            ("\n\ntieTolerance: 0.03", 3, "with the sign"),
+            ("prices:\n  ceiling: -1", 2, "amount per hour"),
+            ("prices:\n  ceiling: 0,5", 2, "amount per hour"),
+            ("prices:\n  overrides:\n    - groups: a", 3, "exactly one"),
+            ("prices:\n  overrides:\n    - {purchase: reserved, hourly: 1}", 3, "on-demand"),
+            ("tiers:\n  - groups: '*spot*'", 2, "spot-.*"),
+            ("tiers:\n  - groups: a\n  - limit: 1m", 3, "`groups` or `labels`"),
+            ("backoff:\n  quota: {initial: 1h, max: 5m}", 2, "1h or more"),
+            ("launchTimeout: 1m\nlaunchTimeout: 2m", 2, "duplicate"),
+        ] {
+            let error = Config::parse(text).unwrap_err();
+            assert!(
+                error.contains(&format!("line {line},")) && error.contains(fix),
+                "{text:?}: {error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Command-line flags. Each has a `SPOT_EXPANDER_*` variable.
+
+use std::{env, net::SocketAddr, path::PathBuf};
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum, builder::BoolishValueParser};
+
+use crate::{cluster::ClusterSource, expander::CertificateSource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum CloudName {
+    Aws,
+}
+
+#[derive(Debug, Args)]
+pub struct ServeFlags {
+    /// Where the node groups are
+    #[arg(long, env = "SPOT_EXPANDER_CLOUD")]
+    pub cloud: CloudName,
+
+    /// The gRPC address, for cluster-autoscaler's --grpc-expander-url
+    #[arg(
+        long,
+        env = "SPOT_EXPANDER_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "127.0.0.1:7000"
+    )]
+    pub listen: SocketAddr,
+
+    /// The address of the read-only routes: health, metrics, groups and decisions
+    #[arg(
+        long,
+        env = "SPOT_EXPANDER_ADMIN_LISTEN",
+        value_name = "ADDRESS",
+        default_value = "0.0.0.0:7001"
+    )]
+    pub admin_listen: SocketAddr,
+
+    /// Holds the state file, and the root certificate ca.crt for --grpc-expander-cert
+    #[arg(
+        long,
+        env = "SPOT_EXPANDER_STATE_DIR",
+        value_name = "DIR",
+        default_value = "spot-expander-state"
+    )]
+    pub state_dir: PathBuf,
+
+    /// Serve this PEM certificate chain instead of a generated one; reloaded when it changes
+    #[arg(long, env = "SPOT_EXPANDER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM key of --tls-cert
+    #[arg(long, env = "SPOT_EXPANDER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// A YAML file of backoff timings, budget, prices and tiers
+    #[arg(long, env = "SPOT_EXPANDER_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Which groups to read ahead of requests, in cluster-autoscaler's syntax; may be repeated
+    /// [default: asg:tag=k8s.io/cluster-autoscaler/enabled]
+    #[arg(long, env = "SPOT_EXPANDER_NODE_GROUP_AUTO_DISCOVERY", value_name = "SPEC")]
+    pub node_group_auto_discovery: Vec<String>,
+
+    /// Refuse requests larger than this
+    #[arg(
+        long,
+        env = "SPOT_EXPANDER_MAX_REQUEST_SIZE",
+        value_name = "SIZE",
+        default_value = "512MiB"
+    )]
+    pub max_request_size: ByteSize,
+
+    /// The cluster that the groups' nodes join [default: the one that we run in, if any]
+    #[arg(long, env = "SPOT_EXPANDER_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Read no cluster, not even the one that we run in
+    #[arg(long, env = "SPOT_EXPANDER_NO_CLUSTER", conflicts_with = "kubeconfig", value_parser = BoolishValueParser::new())]
+    no_cluster: bool,
+}
+
+impl ServeFlags {
+    pub fn certificates(&self) -> CertificateSource {
+        match self.tls_cert.clone().zip(self.tls_key.clone()) {
+            Some((certificate, key)) => CertificateSource::Files { certificate, key },
+            None => CertificateSource::Generated { dir: self.state_dir.clone() },
+        }
+    }
+
+    pub fn cluster(&self) -> Option<ClusterSource> {
+        let in_cluster = !self.no_cluster && env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        let named = self.kubeconfig.clone().map(ClusterSource::Kubeconfig);
+        named.or(in_cluster.then_some(ClusterSource::InCluster))
+    }
+}
+
+#[derive(Debug, Args)]
+pub struct LogFlags {
+    /// How logs are written to standard error
+    #[arg(long, env = "SPOT_EXPANDER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// error, warn, info or debug. Libraries never log below warn
+    #[arg(long, env = "SPOT_EXPANDER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}

@@ -1,0 +1,51 @@
+//! Cluster-autoscaler's end of the protocol, for the demo.
+
+use std::{net::SocketAddr, time::Duration};
+
+use prost::Message;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+
+use super::proto::{
+    grpcplugin::{self, BestOptionsRequest, expander_client::ExpanderClient},
+    kubernetes::{Container, ObjectMeta, Pod, PodSpec, Quantity, ResourceRequirements},
+};
+use crate::model::{GroupId, Offer, PendingPod};
+
+pub struct Client(ExpanderClient<Channel>);
+
+impl Client {
+    pub async fn connect(
+        address: SocketAddr,
+        root: &[u8],
+    ) -> Result<Self, tonic::transport::Error> {
+        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(root));
+        let endpoint = tonic::transport::Endpoint::from_shared(format!("https://{address}"))?;
+        let channel = endpoint.tls_config(tls)?.timeout(Duration::from_secs(5)).connect().await?;
+        Ok(Self(ExpanderClient::new(channel)))
+    }
+
+    pub async fn best_options(&mut self, offer: &Offer) -> Result<Vec<GroupId>, tonic::Status> {
+        let options = offer.candidates.iter().map(|candidate| grpcplugin::Option {
+            node_group_id: candidate.group.as_ref().to_owned(),
+            node_count: candidate.nodes.cast_signed(),
+            pod_bytes: offer
+                .pods_in(&candidate.pods)
+                .map(|one| pod(*one).encode_to_vec())
+                .collect(),
+            ..Default::default()
+        });
+        let request = BestOptionsRequest { options: options.collect(), ..Default::default() };
+        let reply = self.0.best_options(request).await?.into_inner();
+        Ok(reply.options.iter().map(|option| option.node_group_id.as_str().into()).collect())
+    }
+}
+
+fn pod(pod: PendingPod) -> Pod {
+    let requests = [("cpu".to_owned(), Quantity { string: format!("{}m", pod.work) })].into();
+    let container =
+        Container { resources: Some(ResourceRequirements { requests }), ..Default::default() };
+    Pod {
+        metadata: Some(ObjectMeta { name: format!("{:?}", pod.key), ..Default::default() }),
+        spec: Some(PodSpec { containers: vec![container], ..Default::default() }),
+    }
+}

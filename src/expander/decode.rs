@@ -1,0 +1,222 @@
+//! `BestOptionsRequest` into an [`Offer`]. An embedded message and its serialised bytes are the
+//! same on the wire, so one reader serves the old fields and the new.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::{Buf, Bytes};
+use bytesize::ByteSize;
+use http_body::Body;
+use prost::Message;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{
+    objects,
+    proto::kubernetes::{Node, Pod},
+    wire::{Refusal, Value, Wire},
+};
+use crate::model::{Candidate, GroupId, Offer, PendingPod, PodKey, PodSet, Template};
+
+/// What all requests in progress may hold together, whatever their size.
+const MEMORY: ByteSize = ByteSize::mib(64);
+/// etcd refuses objects over 1.5 MiB, so anything larger is not a real one.
+const LARGEST_OBJECT: usize = 2 << 20;
+const LONGEST_ID: usize = 1024;
+/// Generous estimates of what is kept for each.
+const POD_BYTES: usize = 128;
+const OPTION_BYTES: usize = 2048;
+const LABEL_BYTES: usize = 128;
+/// Stands in for a pod that can't be read: one vCPU.
+const ASSUMED_WORK: u32 = 1000;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Request {
+    pub offer: Offer,
+    pub undecodable_pods: u64,
+    pub undecodable_nodes: u64,
+}
+
+pub struct Decoder {
+    limit: ByteSize,
+    memory: Semaphore,
+}
+
+impl Decoder {
+    pub fn new(limit: ByteSize) -> Self {
+        Self { limit, memory: Semaphore::new(MEMORY.as_u64() as usize) }
+    }
+
+    pub async fn decode(&self, body: impl Body<Data = Bytes> + Unpin) -> Result<Request, Refusal> {
+        let (wire, end) = Wire::open(body, self.limit).await?;
+        let reading = Reading {
+            wire,
+            request: Request::default(),
+            indices: HashMap::new(),
+            templates: HashMap::new(),
+            memory: &self.memory,
+            held: None,
+            largest: 0,
+        };
+        reading.request(end).await
+    }
+}
+
+/// Just enough of a pod to tell whether it has been seen.
+#[derive(Message)]
+struct PodIdentity {
+    #[prost(message, optional, tag = "1")]
+    metadata: Option<Names>,
+}
+
+#[derive(Message)]
+struct Names {
+    #[prost(bytes = "bytes", tag = "1")]
+    name: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    namespace: Bytes,
+    #[prost(bytes = "bytes", tag = "5")]
+    uid: Bytes,
+}
+
+#[derive(Message)]
+struct NodeMapEntry {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(message, optional, tag = "2")]
+    node: Option<Node>,
+}
+
+struct Reading<'a, B> {
+    wire: Wire<B>,
+    request: Request,
+    indices: HashMap<PodKey, u32>,
+    templates: HashMap<GroupId, Template>,
+    memory: &'a Semaphore,
+    held: Option<SemaphorePermit<'a>>,
+    /// The largest object so far, whose bytes had to be in memory at once.
+    largest: usize,
+}
+
+impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
+    async fn request(mut self, end: usize) -> Result<Request, Refusal> {
+        while let Some(field) = self.wire.field(end).await? {
+            match field {
+                (1, Value::Bytes(length)) => self.option(self.wire.position() + length).await?,
+                (2 | 3, Value::Bytes(length)) => self.node(length).await?,
+                (_, Value::Bytes(length)) => self.wire.skip(length).await?,
+                (_, Value::Varint(_)) => {}
+            }
+        }
+        let mut seen = HashSet::new();
+        self.request.offer.candidates.retain_mut(|candidate| {
+            candidate.template = self.templates.remove(&candidate.group).unwrap_or_default();
+            seen.insert(candidate.group.clone())
+        });
+        Ok(self.request)
+    }
+
+    async fn option(&mut self, end: usize) -> Result<(), Refusal> {
+        let mut group = GroupId::from("");
+        let mut nodes = 1;
+        let mut pods = PodSet::new();
+        let (mut embedded, mut serialised) = (0, 0);
+        while let Some(field) = self.wire.field(end).await? {
+            match field {
+                (1, Value::Bytes(length)) => group = self.id(length).await?,
+                (2, Value::Varint(count)) => {
+                    nodes = i32::try_from(count).unwrap_or(1).max(1).unsigned_abs();
+                }
+                (number @ (4 | 5), Value::Bytes(length)) => {
+                    let ordinal = if number == 4 { &mut embedded } else { &mut serialised };
+                    *ordinal += 1;
+                    pods.insert(self.pod(length, *ordinal).await?);
+                }
+                (_, Value::Bytes(length)) => self.wire.skip(length).await?,
+                (_, Value::Varint(_)) => {}
+            }
+        }
+        self.keep(OPTION_BYTES + pods.serialized_size())?;
+        self.request.offer.candidates.push(Candidate { pods, ..Candidate::new(group, nodes) });
+        Ok(())
+    }
+
+    async fn id(&mut self, length: usize) -> Result<GroupId, Refusal> {
+        if length > LONGEST_ID {
+            return Err(Refusal::Malformed("a group id is longer than 1,024 bytes"));
+        }
+        self.wire.await_bytes(length).await?;
+        let bytes = self.wire.peek(length).copy_to_bytes(length);
+        self.wire.skip(length).await?;
+        let id =
+            str::from_utf8(&bytes).map_err(|_| Refusal::Malformed("a group id is not UTF-8"))?;
+        Ok(id.into())
+    }
+
+    /// Returns the pod's index. Only its first appearance is decoded beyond its name.
+    async fn pod(&mut self, length: usize, ordinal: u32) -> Result<u32, Refusal> {
+        let readable = self.await_object(length).await?;
+        let identity =
+            readable.then(|| self.wire.peek_message::<PodIdentity>(length).ok()).flatten();
+        let key = match identity.and_then(|pod| pod.metadata).filter(|names| !names.name.is_empty())
+        {
+            Some(names) => PodKey::new(&names.namespace, &names.name, &names.uid),
+            None => PodKey::new(b"", &ordinal.to_le_bytes(), &length.to_le_bytes()),
+        };
+        let index = if let Some(&index) = self.indices.get(&key) {
+            index
+        } else {
+            self.keep(POD_BYTES)?;
+            let pod = readable.then(|| self.wire.peek_message::<Pod>(length).ok()).flatten();
+            self.request.undecodable_pods += u64::from(pod.is_none());
+            let work = pod.as_ref().map_or(ASSUMED_WORK, objects::work);
+            let index = self.request.offer.pods.len() as u32;
+            self.request.offer.pods.push(PendingPod { key, work });
+            self.indices.insert(key, index);
+            index
+        };
+        self.wire.skip(length).await?;
+        Ok(index)
+    }
+
+    async fn node(&mut self, length: usize) -> Result<(), Refusal> {
+        let readable = self.await_object(length).await?;
+        match readable.then(|| self.wire.peek_message::<NodeMapEntry>(length).ok()).flatten() {
+            Some(NodeMapEntry { group, node }) => {
+                let template = objects::template(node.unwrap_or_default());
+                let labels = template
+                    .labels
+                    .iter()
+                    .map(|(key, value)| LABEL_BYTES + key.len() + value.len());
+                self.keep(LABEL_BYTES + group.len() + labels.sum::<usize>())?;
+                self.templates.insert(group.as_str().into(), template);
+            }
+            None => self.request.undecodable_nodes += 1,
+        }
+        self.wire.skip(length).await
+    }
+
+    /// Returns false, without waiting, for an object too large to be one.
+    async fn await_object(&mut self, length: usize) -> Result<bool, Refusal> {
+        if length > LARGEST_OBJECT {
+            return Ok(false);
+        }
+        if length > self.largest {
+            self.keep(length - self.largest)?;
+            self.largest = length;
+        }
+        self.wire.await_bytes(length).await.map(|()| true)
+    }
+
+    /// Refuses rather than waits: requests that each hold a part would wait on each other.
+    fn keep(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        let more = self.memory.try_acquire_many(bytes).map_err(|_| Refusal::TooMuch(MEMORY))?;
+        match &mut self.held {
+            Some(held) => held.merge(more),
+            None => self.held = Some(more),
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

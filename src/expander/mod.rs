@@ -1,0 +1,30 @@
+//! The gRPC side: cluster-autoscaler's requests in, group ids out.
+//!
+//! Every option of a request repeats its pending pods, so a large scale-up sends hundreds of
+//! megabytes. A request is therefore never held whole: [`wire`] walks it as it arrives, and
+//! [`decode`] keeps a few bytes per pod.
+
+mod certificates;
+mod client;
+mod decode;
+mod objects;
+mod server;
+mod service;
+mod wire;
+
+pub use certificates::{CertificateSource, Certificates, crypto_provider};
+pub use client::Client;
+pub use server::serve;
+
+#[allow(clippy::pedantic, reason = "generated")]
+mod proto {
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+    pub mod grpcplugin {
+        tonic::include_proto!("grpcplugin");
+    }
+
+    pub mod kubernetes {
+        tonic::include_proto!("kubernetes");
+    }
+}

@@ -1,0 +1,111 @@
+//! What ranking takes from a Pod and a Node.
+
+use std::collections::BTreeMap;
+
+use super::proto::kubernetes::{Container, Node, Pod, Quantity};
+use crate::model::{Resources, Template};
+
+/// A pod that requests nothing still takes one of a node's slots.
+const LEAST_WORK: u32 = 10;
+
+/// What the scheduler reserves for the pod.
+pub fn work(pod: &Pod) -> u32 {
+    let Some(spec) = &pod.spec else { return LEAST_WORK };
+    let requests = |container: &Container| {
+        container.resources.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default()
+    };
+    // Init containers run in turn, beside the sidecars that started before them.
+    let (mut running, mut starting) = (Resources::default(), Resources::default());
+    for init in &spec.init_containers {
+        if init.restart_policy == "Always" {
+            running = running + requests(init);
+        } else {
+            starting = starting.max(running + requests(init));
+        }
+    }
+    let running = spec.containers.iter().fold(running, |sum, container| sum + requests(container));
+    let whole_pod =
+        spec.resources.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default();
+    (running.max(starting).max(whole_pod) + resources(&spec.overhead)).work().max(LEAST_WORK)
+}
+
+pub fn template(node: Node) -> Template {
+    Template {
+        labels: node.metadata.unwrap_or_default().labels,
+        capacity: resources(&node.status.unwrap_or_default().allocatable).work(),
+    }
+}
+
+fn resources(list: &BTreeMap<String, Quantity>) -> Resources {
+    let mut total = Resources::default();
+    for (name, amount) in list {
+        let amount = quantity(&amount.string).unwrap_or(0.0);
+        match name.rsplit_once('/') {
+            None if name == "cpu" => total.cpus = amount,
+            None if name == "memory" => total.memory_gib = amount / f64::from(1 << 30),
+            Some((_, "gpu" | "tpu" | "neuron")) => total.gpus += amount,
+            _ => {}
+        }
+    }
+    total
+}
+
+fn quantity(text: &str) -> Option<f64> {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let power = |prefix: &str| {
+        let prefixes = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+        prefixes.iter().zip(-3..).find(|(known, _)| **known == prefix).map(|(_, power)| power)
+    };
+    let scale = match text.strip_prefix(number)? {
+        "Ki" => 1024.0,
+        suffix => match suffix.strip_suffix('i') {
+            Some(prefix) => 1024_f64.powi(power(prefix).filter(|power| *power > 1)?),
+            None => 1000_f64.powi(power(suffix)?),
+        },
+    };
+    Some(number.parse::<f64>().ok()? * scale).filter(|amount| (0.0..f64::INFINITY).contains(amount))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::expander::proto::kubernetes::{PodSpec, ResourceRequirements};
+
+    #[test]
+    fn quantities_are_read_in_every_notation() {
+        let cases = [
+            ("2", 2.0),
+            ("1500m", 1.5),
+            ("1Ki", 1024.0),
+            ("1.5Mi", 1_572_864.0),
+            ("2G", 2e9),
+            ("12e3", 12e3),
+        ];
+        for (text, amount) in cases {
+            assert_eq!(quantity(text), Some(amount), "{text}");
+        }
+        for text in ["", "Mi", "-1", "1mi", "1x", "NaN", "inf", "1e999"] {
+            assert_eq!(quantity(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn sidecars_add_up_and_other_init_containers_only_set_a_floor() {
+        let container = |cpus: &str, restart_policy: &str| Container {
+            resources: Some(ResourceRequirements {
+                requests: [("cpu".into(), Quantity { string: cpus.into() })].into(),
+            }),
+            restart_policy: restart_policy.into(),
+        };
+        let pod = |migration| Pod {
+            metadata: None,
+            spec: Some(PodSpec {
+                init_containers: vec![container("500m", "Always"), container(migration, "")],
+                containers: vec![container("1", ""), container("1", "")],
+                ..PodSpec::default()
+            }),
+        };
+        assert_eq!(work(&pod("1")), 2500);
+        assert_eq!(work(&pod("4")), 4500);
+    }
+}

@@ -1,0 +1,110 @@
+//! `grpcplugin.Expander/BestOptions`.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{body::Body, extract::State, response::Response};
+use bytesize::ByteSize;
+use http::{HeaderValue, header::CONTENT_TYPE};
+use jiff::Timestamp;
+use tonic::{
+    Status,
+    codec::{BufferSettings, EncodeBody, SingleMessageCompressionOverride},
+};
+use tonic_prost::ProstEncoder;
+use tracing::warn;
+
+use super::{
+    decode::Decoder,
+    proto::grpcplugin::{self, BestOptionsResponse},
+    wire::Refusal,
+};
+use crate::state::Store;
+
+/// Cluster-autoscaler gives up after five seconds. This only ends clients that never do.
+const READ_TIMEOUT: Duration = Duration::from_mins(1);
+
+pub struct Expander {
+    store: Arc<Store>,
+    decoder: Decoder,
+}
+
+impl Expander {
+    pub fn new(store: Arc<Store>, limit: ByteSize) -> Self {
+        Self { store, decoder: Decoder::new(limit) }
+    }
+
+    async fn answer(&self, body: Body) -> Result<BestOptionsResponse, Refusal> {
+        let reading = tokio::time::timeout(READ_TIMEOUT, self.decoder.decode(body));
+        let request = reading.await.map_err(|_| Refusal::Incomplete)??;
+        let (pods, nodes) = (request.undecodable_pods, request.undecodable_nodes);
+        self.store.metrics.undecodable("pod", pods);
+        self.store.metrics.undecodable("node", nodes);
+        if pods + nodes > 0 {
+            warn!(pods, nodes, "parts of a request could not be decoded; assuming typical sizes");
+        }
+
+        let offered: Vec<_> =
+            request.offer.candidates.iter().map(|one| one.group.clone()).collect();
+        self.store.acquaintances.introduce(&offered).await;
+        let decision = self.store.update(|known| known.answer(request.offer, Timestamp::now()));
+        let options = decision.reply.iter().map(|(group, nodes)| grpcplugin::Option {
+            node_group_id: group.as_ref().to_owned(),
+            node_count: nodes.cast_signed(),
+            ..Default::default()
+        });
+        Ok(BestOptionsResponse { options: options.collect() })
+    }
+}
+
+pub async fn best_options(State(expander): State<Arc<Expander>>, body: Body) -> Response {
+    let mut call = Call { store: &expander.store, began: Instant::now(), outcome: None };
+    match expander.answer(body).await {
+        Ok(reply) => {
+            call.outcome = Some("answered");
+            respond(reply)
+        }
+        Err(refusal) => {
+            warn!("refused a request, so cluster-autoscaler will choose without us: {refusal}");
+            let (outcome, code) = match refusal {
+                Refusal::TooLarge { .. } | Refusal::TooMuch(_) => {
+                    ("too-large", tonic::Code::ResourceExhausted)
+                }
+                Refusal::Malformed(_) => ("malformed", tonic::Code::InvalidArgument),
+                Refusal::Incomplete => ("abandoned", tonic::Code::Aborted),
+            };
+            call.outcome = Some(outcome);
+            Status::new(code, refusal.to_string()).into_http()
+        }
+    }
+}
+
+fn respond(reply: BestOptionsResponse) -> Response {
+    let encoder = ProstEncoder::new(BufferSettings::default());
+    let messages = futures::stream::iter([Ok(reply)]);
+    let inherit = SingleMessageCompressionOverride::default();
+    let mut response =
+        Response::new(Body::new(EncodeBody::new_server(encoder, messages, None, inherit, None)));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+}
+
+/// Counts a call when it is dropped, which is all that happens to one whose deadline passes.
+struct Call<'a> {
+    store: &'a Store,
+    began: Instant,
+    outcome: Option<&'static str>,
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        let seconds = self.began.elapsed().as_secs_f64();
+        if self.outcome.is_none() {
+            warn!(seconds, "the caller gave up before our reply");
+        }
+        self.store.metrics.request(self.outcome.unwrap_or("abandoned"));
+        self.store.metrics.request_seconds.observe(seconds);
+    }
+}

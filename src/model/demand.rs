@@ -1,0 +1,137 @@
+//! What cluster-autoscaler asks. Pods carry secrets, so nothing of a pod gets this far but a
+//! hash of its identity and one number for its size.
+
+use std::{collections::BTreeMap, hash::Hasher, ops::Add};
+
+use fnv::FnvHasher;
+use serde::{Deserialize, Serialize};
+
+use super::GroupId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    /// Each pod once, however many candidates would place it.
+    pub pods: Vec<PendingPod>,
+    pub candidates: Vec<Candidate>,
+}
+
+/// Indices into [`Offer::pods`].
+pub type PodSet = roaring::RoaringBitmap;
+
+impl Offer {
+    pub fn candidate(&self, group: &GroupId) -> Option<&Candidate> {
+        self.candidates.iter().find(|candidate| candidate.group == *group)
+    }
+
+    pub fn pods_in<'a>(&'a self, set: &'a PodSet) -> impl Iterator<Item = &'a PendingPod> {
+        set.iter().filter_map(|index| self.pods.get(index as usize))
+    }
+
+    pub fn pods_where(&self, wanted: impl Fn(&PendingPod) -> bool) -> PodSet {
+        (0..).zip(&self.pods).filter(|(_, pod)| wanted(pod)).map(|(index, _)| index).collect()
+    }
+
+    /// The pending work in `set`, in vCPU equivalents.
+    pub fn work(&self, set: &PodSet) -> f64 {
+        // Summed as integers, so that the order of pods can't tip a comparison.
+        self.pods_in(set).map(|pod| u64::from(pod.work)).sum::<u64>().max(1) as f64 / 1000.0
+    }
+}
+
+/// One way to scale up: "`nodes` more in `group` would place `pods`".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub group: GroupId,
+    /// At least one.
+    pub nodes: u32,
+    #[serde(with = "serde_with::As::<Indices>")]
+    pub pods: PodSet,
+    pub template: Template,
+}
+
+impl Candidate {
+    /// With no pods yet, and no template.
+    pub fn new(group: GroupId, nodes: u32) -> Self {
+        Self { group, nodes, pods: PodSet::new(), template: Template::default() }
+    }
+}
+
+serde_with::serde_conv!(
+    pub Indices,
+    PodSet,
+    |set: &PodSet| set.iter().collect::<Vec<u32>>(),
+    |indices: Vec<u32>| Ok::<_, std::convert::Infallible>(PodSet::from_iter(indices))
+);
+
+/// The node that cluster-autoscaler expects from a group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub labels: BTreeMap<String, String>,
+    /// Its allocatable resources, as [`Resources::work`]; zero if it came without any.
+    pub capacity: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingPod {
+    pub key: PodKey,
+    /// Its requests, as [`Resources::work`].
+    pub work: u32,
+}
+
+impl PendingPod {
+    pub fn new(key: PodKey, work: u32) -> Self {
+        Self { key, work }
+    }
+}
+
+/// Tells a pod from others across requests and restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PodKey(u64);
+
+impl PodKey {
+    pub fn new(namespace: &[u8], name: &[u8], uid: &[u8]) -> Self {
+        let mut hasher = FnvHasher::default();
+        for part in [namespace, b"/", name, b"/", uid] {
+            hasher.write(part);
+        }
+        Self(hasher.finish())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Resources {
+    pub cpus: f64,
+    pub memory_gib: f64,
+    pub gpus: f64,
+}
+
+impl Resources {
+    /// One number for all three, in thousandths of a vCPU, weighted as clouds roughly bill them.
+    pub fn work(self) -> u32 {
+        const GIB_PER_CPU: f64 = 8.0;
+        const CPUS_PER_GPU: f64 = 16.0;
+        let cpus = self.cpus + self.memory_gib / GIB_PER_CPU + self.gpus * CPUS_PER_GPU;
+        (cpus * 1000.0).round() as u32
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        self.combine(other, f64::max)
+    }
+
+    fn combine(self, other: Self, with: impl Fn(f64, f64) -> f64) -> Self {
+        Self {
+            cpus: with(self.cpus, other.cpus),
+            memory_gib: with(self.memory_gib, other.memory_gib),
+            gpus: with(self.gpus, other.gpus),
+        }
+    }
+}
+
+impl Add for Resources {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.combine(other, f64::add)
+    }
+}

@@ -1,0 +1,44 @@
+//! Text for people.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+const LONGEST: usize = 600;
+
+/// Outside text as one bounded line that can't move a cursor, forge a log line or reverse itself.
+pub fn plain(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.split(|c: char| c.is_control() || c.is_whitespace() || reorders(c))
+        .filter(|word| !word.is_empty())
+        .flat_map(|word| std::iter::once(' ').chain(word.chars()))
+        .skip(1)
+        .take(LONGEST)
+        .collect()
+}
+
+/// A duration in whole seconds, as the config file would spell it: `1m 30s`.
+pub fn brief(duration: Duration) -> String {
+    let seconds = i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
+    format!("{:#}", SignedDuration::from_secs(seconds))
+}
+
+/// Reads `90s`, `1m30s`, `1.5m` or `2 hours`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    text.trim().to_lowercase().parse::<SignedDuration>().ok()?.try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_spaces() {
+        assert_eq!(plain(" no\n  - room\u{1b}[2J\u{202e}left\r\n"), "no - room [2J left");
+    }
+
+    #[test]
+    fn long_text_is_cut_on_a_character() {
+        assert_eq!(plain(&"é".repeat(10_000)), "é".repeat(LONGEST));
+    }
+}

@@ -1,0 +1,41 @@
+//! Reads a cloud's error text. Each cloud is an ordered table of rules; the first match wins.
+
+mod aws;
+
+pub use aws::aws;
+use regex::Regex;
+
+use crate::model::{Diagnosis, FailureClass, Reach, plain};
+
+/// A pattern over the code and message in lower case, and what it means.
+type Rule = (FailureClass, Reach, &'static str);
+
+struct Rules(Vec<(FailureClass, Reach, Regex)>);
+
+impl Rules {
+    fn new(table: &[Rule]) -> Self {
+        Self(table.iter().map(|&(class, reach, rule)| (class, reach, pattern(rule))).collect())
+    }
+
+    fn diagnose(&self, text: &str) -> Diagnosis {
+        match self.0.iter().find(|(_, _, rule)| rule.is_match(text)) {
+            Some(&(class, reach, _)) => Diagnosis::new(class, reach),
+            None => Diagnosis::new(FailureClass::Unknown, Reach::Group),
+        }
+    }
+}
+
+/// White space in a pattern is layout; `_` stands for a space, or none, so that one spelling
+/// covers both `InsufficientCapacity` and "insufficient capacity".
+#[expect(clippy::expect_used, reason = "the patterns are literals, and tests compile them all")]
+fn pattern(rule: &str) -> Regex {
+    Regex::new(&format!("(?x){}", rule.replace('_', r"[\x20_-]?"))).expect("a valid pattern")
+}
+
+fn normalise(code: Option<&str>, message: &str) -> String {
+    format!("{} {}", plain(code.unwrap_or_default()), plain(message)).to_lowercase()
+}
+
+fn capture<T: for<'a> From<&'a str>>(pattern: &Regex, text: &str) -> Option<T> {
+    Some(pattern.captures(text)?.get(1)?.as_str().into())
+}

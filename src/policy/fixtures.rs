@@ -1,0 +1,152 @@
+//! Builders that let a test read as its scenario.
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Facts, Ranked, Settings, classify, rank};
+use crate::{
+    model::{
+        Candidate, GroupId, Launch, LaunchFailure, Market, Moment, NodeGroup, Offer, PendingPod,
+        PodKey,
+    },
+    sim::Group,
+    state::Knowledge,
+};
+
+pub const NO_CAPACITY: &str = "There is no Spot capacity available";
+
+pub fn spot(id: &str, instance_type: &str, zone: &str, price: f64) -> Group {
+    Group::new(id, Market::Spot, instance_type, zone, price)
+}
+
+pub fn on_demand(id: &str, price: f64) -> Group {
+    Group::new(id, Market::OnDemand, "m5.large", "a", price)
+}
+
+/// Pods of one vCPU each, by number.
+pub fn offer(options: &[(&str, u32, Range<u32>)]) -> Offer {
+    let numbers: std::collections::BTreeSet<_> =
+        options.iter().flat_map(|(_, _, pods)| pods.clone()).collect();
+    let candidates = options.iter().map(|(id, nodes, pods)| Candidate {
+        pods: (0..)
+            .zip(&numbers)
+            .filter(|(_, number)| pods.contains(number))
+            .map(|(index, _)| index)
+            .collect(),
+        ..Candidate::new((*id).into(), *nodes)
+    });
+    let pods = numbers
+        .iter()
+        .map(|number| PendingPod::new(PodKey::new(b"", &number.to_le_bytes(), b""), 1000));
+    Offer { pods: pods.collect(), candidates: candidates.collect() }
+}
+
+pub struct Scene {
+    pub known: Knowledge,
+    pub now: Timestamp,
+}
+
+impl Scene {
+    /// A price of zero leaves the group without a quote.
+    pub fn new(groups: impl IntoIterator<Item = Group>) -> Self {
+        let now = Timestamp::constant(1_800_000_000, 0);
+        let mut known = Knowledge::new(Facts::default(), Settings::default());
+        for group in groups {
+            known.groups_read(vec![group.describe()], now, now);
+            known.prices_read(group.quote().into_iter().collect(), now);
+        }
+        Self { known, now }
+    }
+
+    /// Time passes, and every group is read again.
+    pub fn wait(&mut self, seconds: u64) -> &mut Self {
+        self.wait_unread(seconds);
+        let groups = self.known.facts.fleet.values().map(|known| (*known.group).clone()).collect();
+        self.known.groups_read(groups, self.now, self.now);
+        self.wait_unread(0)
+    }
+
+    pub fn wait_unread(&mut self, seconds: u64) -> &mut Self {
+        self.now = self.now.plus(Duration::from_secs(seconds));
+        self.known.review(self.now);
+        self
+    }
+
+    pub fn edit(&mut self, id: &str, edit: impl FnOnce(&mut NodeGroup)) -> &mut Self {
+        let mut group = (*self.known.facts.fleet[&id.into()].group).clone();
+        edit(&mut group);
+        self.known.groups_read(vec![group], self.now, self.now);
+        self
+    }
+
+    pub fn edit_launch(&mut self, id: &str, edit: impl FnOnce(&mut Launch)) -> &mut Self {
+        self.edit(id, |group| edit(Arc::make_mut(group.launch.as_mut().unwrap())))
+    }
+
+    pub fn resize(&mut self, id: &str, desired: u32) -> &mut Self {
+        self.edit(id, |group| group.size.desired = desired)
+    }
+
+    pub fn launch(&mut self, id: &str, machines: u32) -> &mut Self {
+        self.edit(id, |group| {
+            let numbers = group.size.live..group.size.live + machines;
+            group.instances.extend(numbers.map(|number| format!("{id}/{number}").as_str().into()));
+            group.size.live += machines;
+        })
+    }
+
+    pub fn failure(&self, message: &str, seconds_ago: u64) -> LaunchFailure {
+        LaunchFailure {
+            at: self.now.minus(Duration::from_secs(seconds_ago)),
+            message: message.to_owned(),
+            diagnosis: classify::aws(None, message),
+            lingers: false,
+        }
+    }
+
+    pub fn report(&mut self, id: &str, failure: LaunchFailure) -> &mut Self {
+        self.known.failures_read(&id.into(), Some(vec![failure]), self.now);
+        self
+    }
+
+    pub fn fail(&mut self, id: &str, message: &str) -> &mut Self {
+        self.report(id, self.failure(message, 0))
+    }
+
+    /// Cluster-autoscaler raises the group, it fails, and a minute later the size is put back.
+    pub fn try_and_fail(&mut self, id: &str) -> &mut Self {
+        self.resize(id, 2).wait(5).fail(id, NO_CAPACITY).wait(55).resize(id, 0).wait(10)
+    }
+
+    /// Two nodes of every group would place these pods.
+    pub fn everything_for(&self, pods: Range<u32>) -> Offer {
+        let groups = self.known.facts.fleet.keys();
+        offer(&groups.map(|id| (id.as_ref(), 2, pods.clone())).collect::<Vec<_>>())
+    }
+
+    pub fn answer(&mut self, offer: Offer) -> Vec<String> {
+        self.known.answer(offer, self.now).reply.iter().map(|(id, _)| id.to_string()).collect()
+    }
+
+    pub fn ask_for(&mut self, pods: Range<u32>) -> Vec<String> {
+        self.answer(self.everything_for(pods))
+    }
+
+    pub fn ask(&mut self) -> Vec<String> {
+        self.ask_for(0..4)
+    }
+
+    pub fn ranking(&self, offer: &Offer) -> Vec<Ranked> {
+        rank(offer, &self.known.facts, &self.known.settings, self.now)
+    }
+
+    pub fn ranked(&self, id: &str) -> Ranked {
+        let ranking = self.ranking(&self.everything_for(0..4));
+        ranking.into_iter().find(|one| one.group == GroupId::from(id)).unwrap()
+    }
+
+    pub fn verdict(&self, id: &str) -> &'static str {
+        self.ranked(id).verdict.name()
+    }
+}

@@ -1,0 +1,84 @@
+//! The groups as last read, and what only shows by comparing reads.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{GroupId, LaunchFailure, Moment, NodeGroup};
+
+pub type Fleet = BTreeMap<GroupId, Tracked>;
+
+/// Long enough for the cloud to have tried a group's other zones.
+const STUCK_AFTER: Duration = Duration::from_mins(2);
+/// Three times the longest gap between the cloud's own retries that has been reported.
+const STUCK_FOR: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tracked {
+    pub group: Arc<NodeGroup>,
+    /// When the read began: the group was at least this fresh.
+    pub read_at: Timestamp,
+    /// Whether the latest read of its failures succeeded.
+    #[serde(skip)]
+    pub failures_known: bool,
+    pub last_failure: Option<LaunchFailure>,
+    shortage: Option<Shortage>,
+}
+
+/// An unbroken spell below the desired size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Shortage {
+    /// The last time that the group was seen whole, if ever.
+    whole_at: Option<Timestamp>,
+    first_failure: Option<Timestamp>,
+}
+
+impl Tracked {
+    pub fn new(group: NodeGroup, read_at: Timestamp) -> Self {
+        let shortage = Shortage { whole_at: None, first_failure: None };
+        Self {
+            shortage: (group.size.shortfall() > 0).then_some(shortage),
+            group: Arc::new(group),
+            read_at,
+            failures_known: false,
+            last_failure: None,
+        }
+    }
+
+    /// Takes a newer read, and returns the group as it was.
+    pub fn update(&mut self, mut group: NodeGroup, read_at: Timestamp) -> Arc<NodeGroup> {
+        group.launch = group.launch.or_else(|| self.group.launch.clone());
+        let begun = Shortage { whole_at: Some(self.read_at), first_failure: None };
+        self.shortage = (group.size.shortfall() > 0).then(|| self.shortage.unwrap_or(begun));
+        self.read_at = read_at;
+        std::mem::replace(&mut self.group, Arc::new(group))
+    }
+
+    /// Returns whether this is the group's newest failure so far.
+    pub fn note(&mut self, failure: &LaunchFailure) -> bool {
+        if let Some(shortage) = &mut self.shortage
+            && shortage.whole_at.is_none_or(|whole_at| whole_at <= failure.at)
+        {
+            shortage.first_failure.get_or_insert(failure.at);
+        }
+        let newest = self.last_failure.as_ref().is_none_or(|last| last.at < failure.at);
+        if newest {
+            self.last_failure = Some(failure.clone());
+        }
+        newest
+    }
+
+    /// Whether it has been failing without a break since before `moment`. If so, a further
+    /// failure is the cloud retrying an old request.
+    pub fn failing_since_before(&self, moment: Timestamp) -> bool {
+        self.shortage.and_then(|shortage| shortage.first_failure).is_some_and(|at| at < moment)
+    }
+
+    /// A group that has long been short and failing stays out between the cloud's retries, even
+    /// where those are further apart than its backoff.
+    pub fn stuck_until(&self, now: Timestamp) -> Option<Timestamp> {
+        let until = self.last_failure.as_ref()?.at.plus(STUCK_FOR);
+        (self.failing_since_before(now.minus(STUCK_AFTER)) && now < until).then_some(until)
+    }
+}

@@ -1,0 +1,46 @@
+//! Every decision, as a function of what is known and `now`. No I/O, no clock, no cloud's name
+//! outside [`classify`].
+//!
+//! The [`Fleet`] is the groups as last read. Their failures are classified and become
+//! [`Backoffs`]. [`rank`] orders an offer by those, by [`pricing`], and by how long its pods have
+//! been trying ([`Waits`]). [`ScaleUps`] follows each reply to its outcome, and [`polling`]
+//! chooses what to read next.
+
+mod backoff;
+pub mod classify;
+#[cfg(test)]
+pub mod fixtures;
+mod fleet;
+mod outlook;
+pub mod polling;
+pub mod pricing;
+mod rank;
+mod scale_up;
+mod settings;
+mod waits;
+
+use std::collections::HashSet;
+
+pub use backoff::Backoffs;
+pub use fleet::{Fleet, Tracked};
+pub use outlook::Exclusion;
+pub use rank::{Ranked, Verdict, rank, winners};
+pub use scale_up::{Development, ScaleUps};
+use serde::{Deserialize, Serialize};
+pub use settings::{Adjustment, Pattern, PriceRule, Selector, Settings, Tier, Timing};
+pub use waits::Waits;
+
+use crate::model::{InstanceId, PriceBook};
+
+/// Everything that a decision may rest on. This is also the content of the state file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub fleet: Fleet,
+    pub prices: PriceBook,
+    pub backoffs: Backoffs,
+    pub scale_ups: ScaleUps,
+    pub waits: Waits,
+    /// The machines that have a Ready Node; `None` while no cluster can be read.
+    #[serde(skip)]
+    pub ready: Option<HashSet<InstanceId>>,
+}

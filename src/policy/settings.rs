@@ -1,0 +1,167 @@
+//! What the operator can tune, and the defaults.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use regex::Regex;
+
+use super::pricing::INSTANCE_TYPE_LABEL;
+use crate::model::{Candidate, FailureClass, HourlyPrice, Market};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// A class without an entry backs nothing off.
+    pub backoff: BTreeMap<FailureClass, Timing>,
+    /// How fast the risk left by a failure fades.
+    pub half_life: Duration,
+    /// A scope that stays quiet this long after a backoff starts again from the initial one.
+    pub forget_after: Duration,
+    /// Failed spot attempts for the same pods before they get on-demand.
+    pub attempts: u32,
+    /// Or this much waiting.
+    pub wait: Duration,
+    /// A raise that yields no node for this long has failed.
+    pub launch_timeout: Duration,
+    /// Options within this fraction of the best are all returned.
+    pub tie_tolerance: f64,
+    pub ceiling: Option<HourlyPrice>,
+    pub price_rules: Vec<PriceRule>,
+    pub tiers: Vec<Tier>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let minutes = Duration::from_mins;
+        let backoff = [
+            (FailureClass::Capacity, 3, 15),
+            (FailureClass::Price, 5, 30),
+            (FailureClass::Quota, 10, 60),
+            (FailureClass::Network, 5, 30),
+            (FailureClass::Config, 15, 120),
+            (FailureClass::Transient, 1, 5),
+            // Outlasts two other groups that each cost cluster-autoscaler 15 minutes.
+            (FailureClass::Timeout, 45, 180),
+            (FailureClass::Unknown, 5, 30),
+        ]
+        .map(|(class, initial, max)| {
+            (class, Timing { initial: minutes(initial), max: minutes(max) })
+        });
+        Self {
+            backoff: backoff.into(),
+            half_life: minutes(10),
+            forget_after: minutes(60),
+            attempts: 2,
+            wait: minutes(3),
+            launch_timeout: minutes(6),
+            tie_tolerance: 0.03,
+            ceiling: None,
+            price_rules: Vec::new(),
+            tiers: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// The index of the first tier that matches. Groups that match none come last.
+    pub fn tier_of(&self, candidate: &Candidate) -> usize {
+        let matching = self.tiers.iter().position(|tier| tier.selector.matches(candidate));
+        matching.unwrap_or(self.tiers.len())
+    }
+
+    /// How long pods wait, in all, before they move past `tier`.
+    pub fn tier_deadline(&self, tier: usize) -> Option<Duration> {
+        self.tiers.get(tier)?.limit?;
+        Some(self.tiers.iter().take(tier + 1).filter_map(|tier| tier.limit).sum())
+    }
+
+    /// How far back a failure can still matter.
+    pub fn history(&self) -> Duration {
+        self.backoff.values().map(|timing| timing.initial).fold(self.forget_after, Duration::max)
+    }
+
+    pub fn reads_label(&self, label: &str) -> bool {
+        let tiers = self.tiers.iter().map(|tier| &tier.selector);
+        let rules = self.price_rules.iter().map(|rule| &rule.selector);
+        label == INSTANCE_TYPE_LABEL
+            || tiers.chain(rules).any(|selector| selector.labels.contains_key(label))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub initial: Duration,
+    pub max: Duration,
+}
+
+impl Timing {
+    /// Doubles with each episode after the first.
+    pub fn delay(self, episode: u32) -> Duration {
+        let factor = 2_u32.saturating_pow(episode.saturating_sub(1));
+        self.initial.saturating_mul(factor).min(self.max)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tier {
+    pub selector: Selector,
+    pub limit: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PriceRule {
+    pub selector: Selector,
+    pub instance_types: Option<Pattern>,
+    pub market: Option<Market>,
+    pub adjustment: Adjustment,
+}
+
+impl PriceRule {
+    pub fn matches(&self, candidate: &Candidate, instance_type: &str, market: Market) -> bool {
+        self.selector.matches(candidate)
+            && self.instance_types.as_ref().is_none_or(|types| types.matches(instance_type))
+            && self.market.is_none_or(|wanted| wanted == market)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Adjustment {
+    Hourly(HourlyPrice),
+    /// The fraction taken off.
+    Discount(f64),
+}
+
+/// Every part that is set must match.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Selector {
+    pub groups: Option<Pattern>,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Selector {
+    fn matches(&self, candidate: &Candidate) -> bool {
+        let labels = &candidate.template.labels;
+        self.groups.as_ref().is_none_or(|groups| groups.matches(candidate.group.as_ref()))
+            && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+}
+
+/// A regular expression that must match the whole name.
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn new(pattern: &str) -> Result<Self, regex::Error> {
+        // Checked alone first: `a)|(b` would parse once wrapped, and escape the anchors.
+        Regex::new(pattern)?;
+        Regex::new(&format!("^(?:{pattern})$")).map(Self)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}

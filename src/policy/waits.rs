@@ -1,0 +1,76 @@
+//! How long each pending pod has been trying, and what has failed it. The attempt budget belongs
+//! to pods, so that new work gets to try spot again while old work moves on.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Family, Moment, Offer, PodKey};
+
+/// Twice cluster-autoscaler's default provisioning time, the longest that it stays silent.
+const FORGET_AFTER: Duration = Duration::from_mins(30);
+/// Bounds memory. Past it, further pods go without a budget until these are done.
+const MOST_PODS: usize = 50_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Waits(BTreeMap<PodKey, Wait>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub since: Timestamp,
+    asked_at: Timestamp,
+    pub failed_attempts: u32,
+    pub failed_families: BTreeSet<Family>,
+}
+
+impl Waits {
+    pub fn of(&self, pod: PodKey) -> Option<&Wait> {
+        self.0.get(&pod)
+    }
+
+    pub fn asked(&mut self, offer: &Offer, now: Timestamp) {
+        for pod in &offer.pods {
+            if let Some(wait) = self.0.get_mut(&pod.key) {
+                wait.asked_at = now;
+            } else if self.0.len() < MOST_PODS {
+                let failed_families = BTreeSet::new();
+                let wait = Wait { since: now, asked_at: now, failed_attempts: 0, failed_families };
+                self.0.insert(pod.key, wait);
+            }
+        }
+    }
+
+    pub fn spot_failed(&mut self, pods: &[PodKey], families: &BTreeSet<Family>) {
+        for pod in pods {
+            if let Some(wait) = self.0.get_mut(pod) {
+                wait.failed_attempts = wait.failed_attempts.saturating_add(1);
+                wait.failed_families.extend(families.iter().cloned());
+            }
+        }
+    }
+
+    /// Their nodes came. If one of these pods is still pending, it is new work.
+    pub fn served(&mut self, pods: &[PodKey]) {
+        for pod in pods {
+            self.0.remove(pod);
+        }
+    }
+
+    /// Cluster-autoscaler didn't act, so the wait so far is no fault of spot's.
+    pub fn never_tried(&mut self, pods: &[PodKey]) {
+        for pod in pods {
+            if self.0.get(pod).is_some_and(|wait| wait.failed_attempts == 0) {
+                self.0.remove(pod);
+            }
+        }
+    }
+
+    pub fn forget(&mut self, now: Timestamp) {
+        self.0.retain(|_, wait| now.after(wait.asked_at) < FORGET_AFTER);
+    }
+}

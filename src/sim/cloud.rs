@@ -1,0 +1,39 @@
+//! The simulated world behind the cloud trait, for running the real server against it.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::{Group, World};
+use crate::{
+    cloud::{Cloud, CloudError, Wanted},
+    model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, PriceKey},
+};
+
+#[async_trait]
+impl Cloud for Mutex<World> {
+    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+        Ok(self.lock().groups.iter().map(Group::describe).collect())
+    }
+
+    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+        let world = self.lock();
+        Ok(ids.iter().filter_map(|id| world.group(id)).map(Group::describe).collect())
+    }
+
+    async fn failures(
+        &self,
+        group: &NodeGroup,
+        _: Timestamp,
+    ) -> Result<Vec<LaunchFailure>, CloudError> {
+        Ok(self.lock().group(&group.id).map(|group| group.failures.clone()).unwrap_or_default())
+    }
+
+    async fn prices(
+        &self,
+        _: Market,
+        _: &Wanted,
+    ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+        Ok(self.lock().groups.iter().filter_map(Group::quote).collect())
+    }
+}

@@ -1,0 +1,9 @@
+//! A simulated cloud and cluster ([`World`]), and the one model of cluster-autoscaler
+//! ([`Autoscaler`]). Both are told the time, so they run on a real clock or a virtual one.
+
+mod autoscaler;
+mod cloud;
+mod world;
+
+pub use autoscaler::{Autoscaler, Habits};
+pub use world::{Delays, Event, Group, World};

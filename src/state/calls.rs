@@ -1,0 +1,108 @@
+//! How each kind of call to the cloud or the cluster is going.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use tracing::{info, warn};
+
+use super::Metrics;
+
+/// A lasting or flapping fault is logged this often, not at every call.
+const LOG_EVERY: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CallOutcome {
+    Denied,
+    Throttled,
+    /// The cloud said no, so nothing happened.
+    Refused,
+    /// No usable answer. The call may or may not have taken effect.
+    Failed,
+}
+
+impl CallOutcome {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Denied => "denied",
+            Self::Throttled => "throttled",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Problem {
+    pub action: &'static str,
+    pub outcome: CallOutcome,
+    pub message: String,
+}
+
+pub struct Calls {
+    metrics: Arc<Metrics>,
+    actions: Mutex<BTreeMap<&'static str, Action>>,
+}
+
+#[derive(Default)]
+struct Action {
+    problem: Option<Problem>,
+    logged: Option<(CallOutcome, Instant)>,
+    owes_good_news: bool,
+}
+
+impl Calls {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, actions: Mutex::default() }
+    }
+
+    /// `action` is spelled as the permission that allows it.
+    pub fn succeeded(&self, action: &'static str) {
+        self.metrics.call(action, "ok");
+        self.metrics.permission_missing(action, false);
+        let mut actions = self.actions.lock();
+        let known = actions.entry(action).or_default();
+        known.problem = None;
+        if std::mem::take(&mut known.owes_good_news) {
+            info!(action, "calls succeed again");
+        }
+    }
+
+    pub fn failed(&self, action: &'static str, outcome: CallOutcome, message: &str) {
+        self.metrics.call(action, outcome.name());
+        if outcome == CallOutcome::Denied {
+            self.metrics.permission_missing(action, true);
+        }
+        let mut actions = self.actions.lock();
+        let known = actions.entry(action).or_default();
+        known.problem = Some(Problem { action, outcome, message: message.to_owned() });
+        if known.logged.is_some_and(|(logged, at)| logged == outcome && at.elapsed() < LOG_EVERY) {
+            return;
+        }
+        known.logged = Some((outcome, Instant::now()));
+        known.owes_good_news = true;
+        match outcome {
+            CallOutcome::Denied => {
+                warn!(
+                    action,
+                    cause = message,
+                    "permission is missing; going on without it until you allow {action}"
+                );
+            }
+            CallOutcome::Throttled => warn!(action, "throttled; reading less often"),
+            CallOutcome::Refused | CallOutcome::Failed => {
+                warn!(action, cause = message, "call failed; going on with what is known");
+            }
+        }
+    }
+
+    /// The actions whose latest call did not succeed.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.actions.lock().values().filter_map(|known| known.problem.clone()).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! The state file: a version, and the facts as JSON.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use tracing::warn;
+
+use crate::{model::plain, policy::Facts};
+
+/// Raise this, and add a migration, for any change that the fixture in the tests can't survive.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<F> {
+    version: u32,
+    facts: F,
+}
+
+pub struct StateFile {
+    path: PathBuf,
+    /// Why what is there must not be overwritten.
+    keep: Option<String>,
+}
+
+impl StateFile {
+    /// Never fails: whatever is wrong with the file, picks must go on.
+    pub fn open(dir: &Path) -> (Self, Facts) {
+        let path = dir.join("state.json");
+        match read(&path) {
+            Ok(facts) => (Self { path, keep: None }, facts),
+            Err(why) => {
+                let keep = format!("{} {why}, so it is left as it is", path.display());
+                (Self { path, keep: Some(keep) }, Facts::default())
+            }
+        }
+    }
+
+    pub fn write(&self, facts: &Facts) -> io::Result<()> {
+        if let Some(why) = &self.keep {
+            return Err(io::Error::other(why.as_str()));
+        }
+        let envelope = Envelope { version: VERSION, facts };
+        write_atomically(&self.path, 0o600, |file| Ok(serde_json::to_writer(file, &envelope)?))
+    }
+}
+
+fn read(path: &Path) -> Result<Facts, String> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Facts::default()),
+        other => other.map_err(|error| format!("can't be read ({error})"))?,
+    };
+    if let Ok(Envelope { version, .. }) =
+        serde_json::from_slice::<Envelope<Option<IgnoredAny>>>(&bytes)
+        && version > VERSION
+    {
+        return Err(format!("has format {version}, from a newer release than this one"));
+    }
+    serde_json::from_slice::<Envelope<Facts>>(&bytes).map(|file| file.facts).or_else(|cause| {
+        let aside = path.with_extension(format!("corrupt-{}", Timestamp::now().as_second()));
+        fs::rename(path, &aside)
+            .map_err(|error| format!("is corrupt and can't be moved ({error})"))?;
+        warn!(
+            cause = plain(&cause.to_string()),
+            "the state file is corrupt; set aside as {}",
+            aside.display()
+        );
+        Ok(Facts::default())
+    })
+}
+
+/// After a crash, `path` holds the old content or the new. The scratch file has a fixed name so
+/// that crashes don't pile them up.
+pub fn write_atomically(
+    path: &Path,
+    mode: u32,
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let write = || {
+        let scratch = path.with_added_extension("new");
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(mode).open(&scratch)?;
+        let mut writer = BufWriter::new(file);
+        content(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        fs::rename(&scratch, path)?;
+        File::open(path.with_file_name("."))?.sync_all()
+    };
+    write().map_err(|error| {
+        io::Error::new(error.kind(), format!("can't write {}: {error}", path.display()))
+    })
+}

@@ -1,0 +1,195 @@
+//! Reading groups and prices from AWS.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    aws::{FakeAws, Mixed, Template, mixed, on_demand, spot},
+    eventually,
+    request::offer,
+    sidecar::{Setup, Sidecar},
+};
+
+const QUICK_POLLS: &str = "polling: {groups: 1s, spotPrices: 1s}";
+
+/// The purchase type, and the price to four places, once every price has been read.
+async fn priced(sidecar: &Sidecar, id: &str) -> (Value, String) {
+    sidecar.until_group(id, "price_basis", "quoted").await;
+    let group = sidecar.group(id).await;
+    (group["purchase"].clone(), format!("{:.4}", group["price"].as_f64().unwrap()))
+}
+
+fn is(purchase: &str, price: &str) -> (Value, String) {
+    (purchase.into(), price.into())
+}
+
+#[tokio::test]
+async fn scenario_12_spot_is_told_from_the_cloud_not_from_names() {
+    let aws = FakeAws::with([
+        on_demand("eks-spot-1a2b", "m5.large", 0.096),
+        spot("eks-9f8e", "m5.large", 'a', 0.035),
+    ])
+    .await;
+    assert_eq!(
+        Sidecar::on(&aws).await.ask(&offer(&["eks-spot-1a2b", "eks-9f8e"])).await,
+        ["eks-9f8e"]
+    );
+}
+
+#[tokio::test]
+async fn scenario_5_a_cap_under_the_market_excludes_until_either_moves() {
+    let capped =
+        spot("capped", "m5.large", 'a', 0.019).with(|group| group.versions[0].cap = Some(0.010));
+    let aws = FakeAws::with([
+        capped,
+        spot("other", "c5.large", 'a', 0.015),
+        on_demand("od", "m5.large", 0.096),
+    ])
+    .await;
+    let sidecar = Setup::new(&aws).config(QUICK_POLLS).start().await;
+    let set_market = |price| {
+        aws.account()
+            .spot_prices
+            .insert(("m5.large".into(), "us-east-1a".into(), "Linux/UNIX"), price)
+    };
+    assert_eq!(sidecar.ask(&offer(&["capped", "od"])).await, ["od"]);
+
+    set_market(0.009);
+    sidecar.until_group("capped", "verdict", "eligible").await;
+    set_market(0.019);
+    sidecar.until_group("capped", "verdict", "cap-under-market").await;
+    aws.group("capped").versions[0].cap = Some(0.5);
+    sidecar.until_group("capped", "verdict", "eligible").await;
+    assert_eq!(priced(&sidecar, "capped").await, is("spot", "0.0190"));
+}
+
+#[tokio::test]
+async fn launch_configurations_and_each_kind_of_template_version_are_followed() {
+    let versioned = |name, version| {
+        on_demand(name, "m5.large", 0.096).with(|group| {
+            group.versions.extend(["c5.large", "m5.large"].map(|name| Template {
+                instance_type: name.into(),
+                spot: true,
+                ..group.versions[0].clone()
+            }));
+            group.version = version;
+        })
+    };
+    let aws = FakeAws::with([
+        spot("lc-spot", "m5.large", 'a', 0.035).with(|group| group.launch_configuration = true),
+        on_demand("lc-od", "m5.large", 0.096).with(|group| group.launch_configuration = true),
+        spot("c5", "c5.large", 'a', 0.03),
+        versioned("unset", None),
+        versioned("default", Some("$Default")),
+        versioned("second", Some("2")),
+        versioned("latest", Some("$Latest")),
+    ])
+    .await;
+    aws.account().page = 2;
+    let sidecar = Sidecar::on(&aws).await;
+    for id in ["lc-od", "unset", "default"] {
+        assert_eq!(priced(&sidecar, id).await, is("on-demand", "0.0960"), "{id}");
+    }
+    for (id, price) in [("lc-spot", "0.0350"), ("second", "0.0300"), ("latest", "0.0350")] {
+        assert_eq!(priced(&sidecar, id).await, is("spot", price), "{id}");
+    }
+}
+
+#[tokio::test]
+async fn mixed_policies_are_priced_as_they_would_launch() {
+    let all_spot = || Mixed {
+        percent: Some(0),
+        types: vec![("m5.large", None), ("c5.large", None)],
+        ..Mixed::default()
+    };
+    let aws = FakeAws::with([
+        spot("m5", "m5.large", 'a', 0.04),
+        spot("m5-b", "m5.large", 'b', 0.06),
+        spot("c5", "c5.large", 'a', 0.02),
+        spot("big", "m5.xlarge", 'a', 0.05),
+        on_demand("od", "m5.large", 0.096),
+        mixed("no-percentage", Mixed { percent: None, ..all_spot() }),
+        mixed("lowest-price", all_spot()),
+        mixed("eks", Mixed { strategy: Some("price-capacity-optimized"), ..all_spot() })
+            .with(|group| group.tags.push(("eks:nodegroup-name", "workers"))),
+        mixed("base", Mixed { base: Some(1), ..all_spot() }),
+        mixed(
+            "weights",
+            Mixed { types: vec![("m5.large", Some(1)), ("m5.xlarge", Some(2))], ..all_spot() },
+        ),
+        mixed("attributes", Mixed { types: Vec::new(), vcpus: Some(2), ..all_spot() }),
+        mixed("two-zones", all_spot()).with(|group| group.zones.push("us-east-1b".into())),
+        mixed("capped", Mixed { cap: Some(0.01), ..all_spot() }),
+    ])
+    .await;
+    aws.account().page = 1;
+    let sidecar = Sidecar::on(&aws).await;
+    for (id, purchase, price) in [
+        ("no-percentage", "on-demand", "0.0960"),
+        ("lowest-price", "spot", "0.0200"),
+        ("eks", "spot", "0.0300"),
+        ("base", "mixed", "0.0960"),
+        ("weights", "spot", "0.0250"),
+        ("attributes", "spot", "0.0200"),
+        ("two-zones", "spot", "0.0400"),
+    ] {
+        assert_eq!(priced(&sidecar, id).await, is(purchase, price), "{id}");
+    }
+    assert_eq!(
+        sidecar.group("attributes").await["instance_types"],
+        json!(["c5.large", "m5.large"])
+    );
+    assert_eq!(sidecar.group("capped").await["verdict"], "cap-under-market");
+}
+
+#[tokio::test]
+async fn windows_groups_pay_windows_prices() {
+    let groups = [spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)];
+    let aws = FakeAws::with(
+        groups.map(|group| group.with(|group| group.versions[0].image = "ami-windows")),
+    )
+    .await;
+    aws.account()
+        .spot_prices
+        .insert(("m5.large".into(), "us-east-1a".into(), "Windows (Amazon VPC)"), 0.12);
+    aws.account().on_demand_prices.insert(("m5.large".into(), "Windows"), 0.188);
+    let sidecar = Sidecar::on(&aws).await;
+    assert_eq!(priced(&sidecar, "spot").await, is("spot", "0.1200"));
+    assert_eq!(priced(&sidecar, "od").await, is("on-demand", "0.1880"));
+}
+
+#[tokio::test]
+async fn a_group_with_launching_suspended_is_skipped() {
+    let suspended = spot("spot", "m5.large", 'a', 0.035).with(|group| group.suspended = true);
+    let aws = FakeAws::with([suspended, on_demand("od", "m5.large", 0.096)]).await;
+    assert_eq!(Sidecar::on(&aws).await.ask(&offer(&["spot", "od"])).await, ["od"]);
+}
+
+#[tokio::test]
+async fn discovery_follows_the_spec_and_requests_teach_the_rest() {
+    let ours =
+        on_demand("ours", "m5.large", 0.096).with(|group| group.tags.push(("cluster", "blue")));
+    let aws = FakeAws::with([ours, spot("untagged", "m5.large", 'a', 0.035)]).await;
+    let spec =
+        ["--node-group-auto-discovery", "asg:tag=k8s.io/cluster-autoscaler/enabled,cluster=blue"];
+    let sidecar = Setup::new(&aws).args(&spec).config(QUICK_POLLS).start().await;
+    sidecar.until_group("ours", "verdict", "eligible").await;
+    assert!(sidecar.group("untagged").await.is_null());
+
+    assert_eq!(
+        sidecar.ask(&offer(&["ours", "untagged", "no-such-group", &"x".repeat(300)])).await,
+        ["untagged"]
+    );
+    aws.account().groups.pop();
+    eventually("a deleted group is forgotten", async || sidecar.group("untagged").await.is_null())
+        .await;
+}
+
+#[tokio::test]
+async fn govcloud_asks_for_no_on_demand_prices_and_puts_spot_first() {
+    let aws =
+        FakeAws::with([spot("spot", "g5.xlarge", 'a', 0.9), on_demand("od", "m5.large", 0.096)])
+            .await;
+    let sidecar = Setup::new(&aws).env("AWS_REGION", "us-gov-west-1").start().await;
+    assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
+    assert_eq!(aws.calls("GetProducts"), 0);
+}

@@ -1,0 +1,158 @@
+use super::{Account, Activity, Form, Group, Mixed, Refusal, list, optional, tag, text};
+
+pub fn call(
+    account: &mut Account,
+    action: &str,
+    form: &Form,
+    ours: bool,
+) -> Result<String, Refusal> {
+    let name = form.get("AutoScalingGroupName").unwrap_or_default();
+    let missing = || ("ValidationError", format!("group {name} not found"));
+    let most = |default| form.get("MaxRecords").map_or(default, |most| most.parse().unwrap());
+    let result = match action {
+        "DescribeAutoScalingGroups" => {
+            let names = form.list("AutoScalingGroupNames.member");
+            if names.len() > most(50) || most(50) > 100 || names.iter().any(|name| name.len() > 255)
+            {
+                return Err((
+                    "ValidationError",
+                    "too many names or records, or a name too long".into(),
+                ));
+            }
+            let wanted = |group: &&Group| {
+                (names.is_empty() || names.contains(&&*group.name)) && passes(group, form)
+            };
+            let (page, next) = account.page(
+                account.groups.iter().filter(wanted).collect(),
+                form.get("NextToken"),
+                most(50),
+            );
+            list("AutoScalingGroups", "member", page.into_iter().map(group))
+                + &optional("NextToken", next)
+        }
+        "DescribeScalingActivities" => {
+            let mut all = account.group(name).ok_or_else(missing)?.activities.clone();
+            all.sort_by_key(|one| (one.end.is_none(), one.start));
+            all.reverse();
+            let (page, next) = account.page(all, form.get("NextToken"), most(100));
+            list("Activities", "member", page.iter().map(|one| activity(name, one)))
+                + &optional("NextToken", next)
+        }
+        "DescribeLaunchConfigurations" => {
+            let names = form.list("LaunchConfigurationNames.member");
+            let groups = account.groups.iter().filter(|group| names.contains(&&*group.name));
+            list("LaunchConfigurations", "member", groups.map(launch_configuration))
+        }
+        "SetDesiredCapacity" => {
+            let to = form.get("DesiredCapacity").unwrap().parse().unwrap();
+            if to > account.group(name).ok_or_else(missing)?.max {
+                return Err(("ValidationError", "the new size is above the maximum".into()));
+            }
+            account.resize(name, to, ours);
+            String::new()
+        }
+        _ => return Err(("InvalidAction", format!("the fake has no {action}"))),
+    };
+    Ok(tag(&format!("{action}Response"), tag(&format!("{action}Result"), result)))
+}
+
+fn passes(group: &Group, form: &Form) -> bool {
+    let filters = (1..=5).map_while(|n| Some((form.get(&format!("Filters.member.{n}.Name"))?, n)));
+    filters.into_iter().all(|(name, n)| {
+        let values = form.list(&format!("Filters.member.{n}.Values.member"));
+        group.tags.iter().any(|(key, value)| match name.strip_prefix("tag:") {
+            Some(wanted) => wanted == *key && values.contains(value),
+            None => name == "tag-key" && values.contains(key),
+        })
+    })
+}
+
+fn group(group: &Group) -> String {
+    let template = text("LaunchTemplateId", format!("lt-{}", group.name))
+        + &text("LaunchTemplateName", &group.name)
+        + &optional("Version", group.version);
+    let launch = match &group.mixed {
+        Some(mixed) => mixed_policy(mixed, &template),
+        None if group.launch_configuration => text("LaunchConfigurationName", &group.name),
+        None => tag("LaunchTemplate", template),
+    };
+    let instances = group.instances.iter().map(|instance| {
+        text("InstanceId", &instance.id)
+            + &text("AvailabilityZone", &instance.zone)
+            + &text("LifecycleState", "InService")
+            + &text("HealthStatus", "Healthy")
+            + &text("ProtectedFromScaleIn", group.protected)
+    });
+    let subnets: Vec<_> = group.zones.iter().map(|zone| subnet(zone)).collect();
+    [
+        text("AutoScalingGroupName", &group.name),
+        text("MinSize", 0),
+        text("MaxSize", group.max),
+        text("DesiredCapacity", group.desired),
+        text("VPCZoneIdentifier", subnets.join(",")),
+        text("NewInstancesProtectedFromScaleIn", group.protected),
+        list("AvailabilityZones", "member", &group.zones),
+        list("Instances", "member", instances),
+        list(
+            "Tags",
+            "member",
+            group.tags.iter().map(|(key, value)| text("Key", key) + &text("Value", value)),
+        ),
+        list(
+            "SuspendedProcesses",
+            "member",
+            group.suspended.then(|| text("ProcessName", "Launch")),
+        ),
+        launch,
+    ]
+    .concat()
+}
+
+fn mixed_policy(mixed: &Mixed, template: &str) -> String {
+    let types = mixed
+        .types
+        .iter()
+        .map(|&(name, weight)| text("InstanceType", name) + &optional("WeightedCapacity", weight));
+    let requirements = mixed.vcpus.map(|vcpus| {
+        let ranges = tag("VCpuCount", text("Min", vcpus) + &text("Max", vcpus))
+            + &tag("MemoryMiB", text("Min", 0));
+        tag("InstanceRequirements", ranges)
+    });
+    let launch = tag("LaunchTemplateSpecification", template)
+        + &list("Overrides", "member", types.chain(requirements));
+    let distribution = optional("OnDemandBaseCapacity", mixed.base)
+        + &optional("OnDemandPercentageAboveBaseCapacity", mixed.percent)
+        + &optional("SpotAllocationStrategy", mixed.strategy)
+        + &text("SpotMaxPrice", mixed.cap.map(|cap| cap.to_string()).unwrap_or_default());
+    tag(
+        "MixedInstancesPolicy",
+        tag("LaunchTemplate", launch) + &tag("InstancesDistribution", distribution),
+    )
+}
+
+fn launch_configuration(group: &Group) -> String {
+    let template = group.template();
+    text("LaunchConfigurationName", &group.name)
+        + &text("InstanceType", &template.instance_type)
+        + &text("ImageId", template.image)
+        + &optional("SpotPrice", template.spot.then_some(template.cap.unwrap_or(10.0)))
+}
+
+fn activity(group: &str, activity: &Activity) -> String {
+    let details = serde_json::json!({"Availability Zone": activity.zone, "Subnet ID": subnet(&activity.zone)});
+    [
+        text("ActivityId", activity.start.as_nanosecond()),
+        text("AutoScalingGroupName", group),
+        text("Description", activity.description),
+        text("StatusCode", activity.status),
+        text("StatusMessage", &activity.message),
+        text("StartTime", format!("{:.3}", activity.start)),
+        optional("EndTime", activity.end.map(|end| format!("{end:.0}"))),
+        text("Details", details),
+    ]
+    .concat()
+}
+
+fn subnet(zone: &str) -> String {
+    format!("subnet-0{}", zone.chars().last().unwrap())
+}
