@@ -39,7 +39,7 @@ pub struct Cluster {
 impl Cluster {
     /// Reads files only; the API server need not be up.
     pub async fn connect(source: &ClusterSource, store: Arc<Store>) -> Result<Self, ConnectError> {
-        let config = match source {
+        let mut config = match source {
             ClusterSource::InCluster => Config::incluster()?,
             ClusterSource::Kubeconfig(path) => {
                 Config::from_custom_kubeconfig(
@@ -49,6 +49,8 @@ impl Cluster {
                 .await?
             }
         };
+        // `HTTPS_PROXY` is meant for the cloud, but kube would apply it whatever `NO_PROXY` says.
+        config.proxy_url = None;
         Ok(Self { client: config.try_into()?, store })
     }
 

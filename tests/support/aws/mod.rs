@@ -89,8 +89,23 @@ impl FakeAws {
         Self { account, address }
     }
 
+    /// Cluster-autoscaler ignores `AWS_ENDPOINT_URL`, and takes endpoints only from this file.
+    pub fn cloud_config(&self) -> String {
+        let section = |service| {
+            format!(
+                "[ServiceOverride \"{service}\"]\nService={service}\nRegion={REGION}\n\
+                 URL=http://{}\nSigningRegion={REGION}\n",
+                self.address
+            )
+        };
+        ["autoscaling", "ec2", "eks"].map(section).concat()
+    }
+
+    /// The proxy is a fence: a call that misses the endpoint ends here too, and is refused.
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         vec![
+            ("HTTPS_PROXY", format!("http://{}", self.address)),
+            ("NO_PROXY", "127.0.0.1,localhost".into()),
             ("AWS_ENDPOINT_URL", format!("http://{}", self.address)),
             ("AWS_REGION", REGION.into()),
             ("AWS_ACCESS_KEY_ID", "dummy".into()),
