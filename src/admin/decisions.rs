@@ -19,8 +19,16 @@ struct Decision {
     at: Timestamp,
     summary: String,
     pods: usize,
-    reply: Vec<GroupId>,
+    picks: Vec<GroupId>,
+    hold: Option<Hold>,
+    observed: bool,
     options: Vec<RankedOption>,
+}
+
+#[derive(Serialize)]
+struct Hold {
+    cause: &'static str,
+    until: Timestamp,
 }
 
 #[derive(Serialize)]
@@ -44,7 +52,9 @@ pub fn view(store: &Store) -> Decisions {
         at: decision.at,
         summary: decision.to_string(),
         pods: decision.pods,
-        reply: decision.reply.iter().map(|(group, _)| group.clone()).collect(),
+        picks: decision.picks.clone(),
+        hold: decision.hold.map(|hold| Hold { cause: hold.cause.name(), until: hold.until }),
+        observed: decision.observed,
         options: decision.ranking.iter().map(option).collect(),
     });
     Decisions { decisions: decisions.collect() }

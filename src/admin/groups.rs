@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     model::{Candidate, FailureClass, GroupId, InstanceType, Moment, Offer, Zone, brief},
-    policy::{self, Ranked, Tracked, Verdict, pricing::Basis},
+    policy::{self, Mode, Ranked, Tracked, Verdict, handover::Rule, pricing::Basis},
     state::{Problem, Store},
 };
 
@@ -18,6 +18,14 @@ const STALE_AFTER: Duration = Duration::from_mins(3);
 pub struct Groups {
     groups: Vec<Group>,
     problems: Vec<Problem>,
+    handover: Handover,
+}
+
+#[derive(Serialize)]
+struct Handover {
+    mode: Mode,
+    rule: &'static str,
+    reason: String,
 }
 
 #[derive(Serialize)]
@@ -56,7 +64,10 @@ pub fn view(store: &Store, now: Timestamp) -> Groups {
             .collect()
     });
     groups.sort_by(|a, b| a.id.cmp(&b.id));
-    Groups { groups, problems: store.calls.problems() }
+    let (mode, rule) =
+        store.read(|known| (known.settings.handover.mode, Rule::under(&known.facts.caller)));
+    let handover = Handover { mode, rule: rule.name(), reason: rule.to_string() };
+    Groups { groups, problems: store.calls.problems(), handover }
 }
 
 fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {

@@ -21,8 +21,8 @@ use crate::{
     control::Intervals,
     expander::{CertificateSource, Client},
     model::{FailureClass, Market, Moment, Pool},
-    policy::{Settings, Timing},
-    sim::{Autoscaler, Delays, Event, Group, Habits, World},
+    policy::{Mode, Settings, Timing},
+    sim::{Actor, Autoscaler, Delays, Event, Group, Habits, World},
     state::{Notice, Store},
 };
 
@@ -66,6 +66,14 @@ pub async fn run() -> anyhow::Result<()> {
     stage.set_dry(&cheapest, false);
     stage.play_until(Stage::no_backoff_in_force).await?;
     stage.run_pods().await?;
+
+    writeln!(
+        out,
+        "\nSpot runs dry again, now with --handover: we don't wait for the autoscaler to notice."
+    )?;
+    stage.store.update(|known| known.settings.handover.mode = Mode::On);
+    stage.set_dry(&cheapest, true);
+    stage.run_pods().await?;
     stage.sidecar.stop().await;
     Ok(())
 }
@@ -83,10 +91,10 @@ struct Stage {
 impl Stage {
     async fn set(groups: Vec<Group>, dir: &std::path::Path) -> anyhow::Result<Self> {
         let seconds = Duration::from_secs;
-        let delays = Delays { launch: seconds(1), retry: seconds(60), boot: seconds(2) };
+        let delays = Delays { launch: seconds(1), retry: seconds(60), boot: seconds(3) };
         let habits = Habits {
             scan: seconds(1),
-            refresh: seconds(6),
+            refresh: seconds(10),
             backoff: Timing { initial: seconds(1), max: seconds(1) },
             ..Habits::default()
         };
@@ -100,6 +108,7 @@ impl Stage {
             store: Arc::clone(&store),
             cloud: Arc::clone(&world) as _,
             cluster: None,
+            autoscaler_pod: None,
             intervals: Intervals::default(),
             certificates: CertificateSource::Generated { dir: dir.to_owned() },
             listen: any_port,
@@ -161,7 +170,8 @@ impl Stage {
         }
         let events = std::mem::take(&mut self.world.lock().events);
         events.into_iter().try_for_each(|(_, event)| match event {
-            Event::Resized { group, from, to } if to > from => {
+            Event::Resized { by: Actor::Sidecar, .. } => Ok(()),
+            Event::Resized { group, from, to, .. } if to > from => {
                 self.say("autoscaler", format_args!("raises {group} from {from} to {to}"))
             }
             Event::Resized { group, to, .. } => self.say(

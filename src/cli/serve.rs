@@ -34,9 +34,12 @@ impl Serve {
         let mut terminate = signal(SignalKind::terminate()).context("can't listen for SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("can't listen for SIGINT")?;
 
-        let config = Config::load(flags.config.as_deref())?;
+        let mut config = Config::load(flags.config.as_deref())?;
+        flags.apply(&mut config.settings)?;
         let store = sidecar::open_store(&flags.state_dir, config.settings)?;
+        store.update(|known| known.facts.caller.release = flags.autoscaler_version);
         let parts = sidecar::Parts {
+            autoscaler_pod: flags.autoscaler_pod(),
             cloud: connect_cloud(&flags, &store).await?,
             cluster: connect_cluster(&flags, &store).await?,
             store,

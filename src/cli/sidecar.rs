@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use crate::{
     admin,
     cloud::Cloud,
-    cluster::Cluster,
+    cluster::{Cluster, PodName},
     control::{Intervals, Poller},
     expander::{self, CertificateSource, Certificates},
     policy::Settings,
@@ -25,6 +25,7 @@ pub struct Parts {
     pub store: Arc<Store>,
     pub cloud: Arc<dyn Cloud>,
     pub cluster: Option<Cluster>,
+    pub autoscaler_pod: Option<PodName>,
     pub intervals: Intervals,
     pub certificates: CertificateSource,
     pub listen: SocketAddr,
@@ -51,6 +52,10 @@ impl Sidecar {
     pub async fn start(parts: Parts) -> anyhow::Result<Self> {
         let store = &parts.store;
         let certificates = Arc::new(Certificates::load(parts.certificates, Timestamp::now())?);
+        let autoscaler = parts.cluster.clone().zip(parts.autoscaler_pod);
+        if let Some((cluster, pod)) = &autoscaler {
+            cluster.read_autoscaler(pod).await;
+        }
         let (grpc, address) = bind(parts.listen, "--listen").await?;
         let (admin, admin_address) = bind(parts.admin_listen, "--admin-listen").await?;
         let (shutdown, stopping) = oneshot::channel();
@@ -73,11 +78,15 @@ impl Sidecar {
         sidecar.keep(Arc::clone(&poller).keep_discovering());
         sidecar.keep(Arc::clone(&poller).keep_watching());
         sidecar.keep(Arc::clone(&poller).keep_pricing());
+        sidecar.keep(Arc::clone(&poller).keep_handing_over(parts.cluster.clone()));
         sidecar.keep(poller.keep_meeting_strangers());
         sidecar.keep(Arc::clone(store).keep_saving());
         sidecar.keep(certificates.keep_fresh(Arc::clone(&store.metrics)));
         if let Some(cluster) = parts.cluster {
             sidecar.keep(cluster.watch_nodes());
+        }
+        if let Some((cluster, pod)) = autoscaler {
+            sidecar.keep(cluster.keep_reading_autoscaler(pod));
         }
         info!(grpc = %address, admin = %admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
         Ok(sidecar)

@@ -35,6 +35,9 @@ pub trait Cloud: Send + Sync {
         market: Market,
         wanted: &Wanted,
     ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError>;
+
+    /// The only write. It is sent once, and any outcome but `Failed` must be certain.
+    async fn raise(&self, group: &GroupId, to: u32) -> Result<(), CloudError>;
 }
 
 pub type Wanted = BTreeSet<(Os, InstanceType)>;

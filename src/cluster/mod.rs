@@ -1,9 +1,12 @@
 //! Kubernetes. Everything here is optional: with no cluster to read, we go by the cloud alone.
 
+mod autoscaler;
 mod nodes;
+mod pods;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
+pub use autoscaler::PodName;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -52,6 +55,23 @@ impl Cluster {
         // `HTTPS_PROXY` is meant for the cloud, but kube would apply it whatever `NO_PROXY` says.
         config.proxy_url = None;
         Ok(Self { client: config.try_into()?, store })
+    }
+
+    async fn call<T>(
+        &self,
+        action: &'static str,
+        limit: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Option<T> {
+        match tokio::time::timeout(limit, call).await {
+            Ok(Ok(answer)) => {
+                self.store.calls.succeeded(action);
+                return Some(answer);
+            }
+            Ok(Err(error)) => self.report(action, status(&error), &error),
+            Err(elapsed) => self.report(action, None, &elapsed),
+        }
+        None
     }
 
     fn report(&self, action: &'static str, status: Option<u16>, error: &impl ToString) {

@@ -47,6 +47,8 @@ struct Root {
     tiers: Vec<Spanned<TierKeys>>,
     #[serde(with = "OrEmpty")]
     polling: PollingKeys,
+    #[serde(with = "OrEmpty")]
+    handover: HandoverKeys,
 }
 
 #[derive(Default, Deserialize)]
@@ -105,6 +107,7 @@ struct TierKeys {
     #[serde(default, with = "OrEmpty")]
     labels: BTreeMap<String, String>,
     limit: Option<Span>,
+    wait_for_spot: Option<Span>,
 }
 
 #[derive(Default, Deserialize)]
@@ -112,6 +115,17 @@ struct TierKeys {
 struct PollingKeys {
     groups: Option<Span>,
     spot_prices: Option<Span>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HandoverKeys {
+    #[serde(rename = "maxNodesPerHour")]
+    nodes_per_hour: Option<Count>,
+    #[serde(rename = "maxLingeringNodes")]
+    lingering_nodes: Option<Count>,
+    #[serde(rename = "maxRequestAge")]
+    request_age: Option<Span>,
 }
 
 impl Config {
@@ -133,8 +147,16 @@ impl Config {
         let root: Option<Root> = serde_saphyr::from_str(text).map_err(|error| {
             error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter)
         })?;
-        let Root { backoff, budget, launch_timeout, tie_tolerance, prices, tiers, polling } =
-            root.unwrap_or_default();
+        let Root {
+            backoff,
+            budget,
+            launch_timeout,
+            tie_tolerance,
+            prices,
+            tiers,
+            polling,
+            handover,
+        } = root.unwrap_or_default();
         let mut config = Self::default();
         let Self { settings, intervals } = &mut config;
         for (setting, span) in [
@@ -142,6 +164,7 @@ impl Config {
             (&mut settings.forget_after, backoff.forget_after),
             (&mut settings.wait, budget.wait),
             (&mut settings.launch_timeout, launch_timeout),
+            (&mut settings.handover.request_age, handover.request_age),
             (&mut intervals.groups, polling.groups),
             (&mut intervals.spot_prices, polling.spot_prices),
         ] {
@@ -161,7 +184,13 @@ impl Config {
                 *timing = located(keys, |keys| keys.over(*timing))?;
             }
         }
-        settings.attempts = budget.attempts.map_or(settings.attempts, |count| count.0);
+        for (setting, count) in [
+            (&mut settings.attempts, budget.attempts),
+            (&mut settings.handover.nodes_per_hour, handover.nodes_per_hour),
+            (&mut settings.handover.lingering_nodes, handover.lingering_nodes),
+        ] {
+            *setting = count.map_or(*setting, |count| count.0);
+        }
         settings.tie_tolerance = tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
         settings.ceiling = prices.ceiling.map(|price| price.0);
         settings.price_rules = prices
@@ -225,6 +254,7 @@ impl TierKeys {
         Ok(Tier {
             selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
             limit: self.limit.map(|span| span.0),
+            wait_for_spot: self.wait_for_spot.map(|span| span.0),
         })
     }
 }

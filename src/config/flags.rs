@@ -5,7 +5,12 @@ use std::{env, net::SocketAddr, path::PathBuf};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum, builder::BoolishValueParser};
 
-use crate::{cluster::ClusterSource, expander::CertificateSource};
+use crate::{
+    cluster::{ClusterSource, PodName},
+    expander::CertificateSource,
+    model::Release,
+    policy::{Mode, Settings},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum CloudName {
@@ -13,6 +18,7 @@ pub enum CloudName {
 }
 
 #[derive(Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct ServeFlags {
     /// Where the node groups are
     #[arg(long, env = "SPOT_EXPANDER_CLOUD")]
@@ -78,9 +84,54 @@ pub struct ServeFlags {
     /// Read no cluster, not even the one that we run in
     #[arg(long, env = "SPOT_EXPANDER_NO_CLUSTER", conflicts_with = "kubeconfig", value_parser = BoolishValueParser::new())]
     no_cluster: bool,
+
+    /// When a scale-up fails, raise the next best group at once. This writes to the cloud
+    #[arg(long, env = "SPOT_EXPANDER_HANDOVER", value_parser = BoolishValueParser::new())]
+    handover: bool,
+
+    /// Allow --handover on a --listen address that others can reach. They can then buy nodes
+    #[arg(long, env = "SPOT_EXPANDER_ALLOW_REMOTE_HANDOVER", value_parser = BoolishValueParser::new())]
+    allow_remote_handover: bool,
+
+    /// Change nothing: return every option, and log what would have been picked or raised
+    #[arg(long, env = "SPOT_EXPANDER_OBSERVE", value_parser = BoolishValueParser::new())]
+    observe: bool,
+
+    /// Cluster-autoscaler's release, such as 1.36.1 [default: the tag of its image]
+    #[arg(long, env = "SPOT_EXPANDER_AUTOSCALER_VERSION", value_name = "VERSION")]
+    pub autoscaler_version: Option<Release>,
+
+    /// Cluster-autoscaler's pod, to read its release and flags from [default: our own]
+    #[arg(long, env = "SPOT_EXPANDER_AUTOSCALER_POD", value_name = "[NAMESPACE/]NAME")]
+    autoscaler_pod: Option<PodName>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "--handover on {0} would let anyone who can reach it buy nodes, since cluster-autoscaler sends \
+     no client certificate: listen on loopback, or restrict access and add --allow-remote-handover"
+)]
+pub struct ExposedHandover(SocketAddr);
+
 impl ServeFlags {
+    pub fn apply(&self, settings: &mut Settings) -> Result<(), ExposedHandover> {
+        let exposed = !self.listen.ip().is_loopback() && !self.allow_remote_handover;
+        settings.observe = self.observe;
+        settings.handover.mode = match (self.handover, self.observe) {
+            (false, _) => Mode::Off,
+            (true, true) => Mode::DryRun,
+            (true, false) if exposed => return Err(ExposedHandover(self.listen)),
+            (true, false) => Mode::On,
+        };
+        Ok(())
+    }
+
+    /// As a sidecar we share its pod, whose name is our host name.
+    pub fn autoscaler_pod(&self) -> Option<PodName> {
+        let own = || env::var("HOSTNAME").ok()?.parse().ok().filter(|_| self.kubeconfig.is_none());
+        self.autoscaler_pod.clone().or_else(own)
+    }
+
     pub fn certificates(&self) -> CertificateSource {
         match self.tls_cert.clone().zip(self.tls_key.clone()) {
             Some((certificate, key)) => CertificateSource::Files { certificate, key },

@@ -1,5 +1,6 @@
-//! The loops that read the cloud. Each runs until the process ends.
+//! The loops that call the cloud. Each runs until the process ends.
 
+mod handover;
 mod pace;
 mod poller;
 mod prices;

@@ -22,10 +22,10 @@ const MOST_WATCHED: usize = 100;
 const FIRST_DISCOVERY_RETRY: Duration = Duration::from_secs(3);
 
 pub struct Poller {
-    cloud: Arc<dyn Cloud>,
-    store: Arc<Store>,
+    pub(super) cloud: Arc<dyn Cloud>,
+    pub(super) store: Arc<Store>,
     intervals: Intervals,
-    pace: Pace,
+    pub(super) pace: Pace,
     schedule: Mutex<Schedule>,
     prices: [PriceReader; 2],
 }
@@ -118,7 +118,10 @@ impl Poller {
     }
 
     /// Returns those that exist.
-    async fn read_groups(&self, ids: &[GroupId]) -> Result<BTreeSet<GroupId>, CloudError> {
+    pub(super) async fn read_groups(
+        &self,
+        ids: &[GroupId],
+    ) -> Result<BTreeSet<GroupId>, CloudError> {
         if ids.is_empty() {
             return Ok(BTreeSet::new());
         }

@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     objects,
+    preferences::Preferences,
     proto::kubernetes::{Node, Pod},
     wire::{Refusal, Value, Wire},
 };
@@ -33,6 +34,9 @@ pub struct Request {
     pub offer: Offer,
     pub undecodable_pods: u64,
     pub undecodable_nodes: u64,
+    pub bad_annotations: u64,
+    /// It came from 1.34.2 or later.
+    pub byte_fields: bool,
 }
 
 pub struct Decoder {
@@ -52,6 +56,7 @@ impl Decoder {
             request: Request::default(),
             indices: HashMap::new(),
             templates: HashMap::new(),
+            preferences: Preferences::default(),
             memory: &self.memory,
             held: None,
             largest: 0,
@@ -90,6 +95,7 @@ struct Reading<'a, B> {
     request: Request,
     indices: HashMap<PodKey, u32>,
     templates: HashMap<GroupId, Template>,
+    preferences: Preferences,
     memory: &'a Semaphore,
     held: Option<SemaphorePermit<'a>>,
     /// The largest object so far, whose bytes had to be in memory at once.
@@ -101,7 +107,10 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
         while let Some(field) = self.wire.field(end).await? {
             match field {
                 (1, Value::Bytes(length)) => self.option(self.wire.position() + length).await?,
-                (2 | 3, Value::Bytes(length)) => self.node(length).await?,
+                (number @ (2 | 3), Value::Bytes(length)) => {
+                    self.request.byte_fields |= number == 3;
+                    self.node(length).await?;
+                }
                 (_, Value::Bytes(length)) => self.wire.skip(length).await?,
                 (_, Value::Varint(_)) => {}
             }
@@ -109,6 +118,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
         let mut seen = HashSet::new();
         self.request.offer.candidates.retain_mut(|candidate| {
             candidate.template = self.templates.remove(&candidate.group).unwrap_or_default();
+            candidate.preference = self.preferences.score(candidate);
             seen.insert(candidate.group.clone())
         });
         Ok(self.request)
@@ -128,6 +138,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
                 (number @ (4 | 5), Value::Bytes(length)) => {
                     let ordinal = if number == 4 { &mut embedded } else { &mut serialised };
                     *ordinal += 1;
+                    self.request.byte_fields |= number == 5;
                     pods.insert(self.pod(length, *ordinal).await?);
                 }
                 (_, Value::Bytes(length)) => self.wire.skip(length).await?,
@@ -161,19 +172,35 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             Some(names) => PodKey::new(&names.namespace, &names.name, &names.uid),
             None => PodKey::new(b"", &ordinal.to_le_bytes(), &length.to_le_bytes()),
         };
-        let index = if let Some(&index) = self.indices.get(&key) {
-            index
-        } else {
-            self.keep(POD_BYTES)?;
-            let pod = readable.then(|| self.wire.peek_message::<Pod>(length).ok()).flatten();
-            self.request.undecodable_pods += u64::from(pod.is_none());
-            let work = pod.as_ref().map_or(ASSUMED_WORK, objects::work);
-            let index = self.request.offer.pods.len() as u32;
-            self.request.offer.pods.push(PendingPod { key, work });
-            self.indices.insert(key, index);
-            index
+        let index = match self.indices.get(&key) {
+            Some(&index) => index,
+            None => {
+                self.add(key, readable.then(|| self.wire.peek_message(length).ok()).flatten())?
+            }
         };
         self.wire.skip(length).await?;
+        Ok(index)
+    }
+
+    fn add(&mut self, key: PodKey, pod: Option<Pod>) -> Result<u32, Refusal> {
+        let index = self.request.offer.pods.len() as u32;
+        let mut pending = PendingPod::new(key, ASSUMED_WORK);
+        let mut bytes = POD_BYTES;
+        if let Some(pod) = pod {
+            let patience = objects::patience(&pod);
+            self.request.bad_annotations += u64::from(patience.is_err());
+            pending = PendingPod {
+                key,
+                work: objects::work(&pod),
+                patience: patience.unwrap_or_default(),
+            };
+            bytes += self.preferences.add(index, pod);
+        } else {
+            self.request.undecodable_pods += 1;
+        }
+        self.keep(bytes)?;
+        self.request.offer.pods.push(pending);
+        self.indices.insert(key, index);
         Ok(index)
     }
 

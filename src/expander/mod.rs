@@ -8,6 +8,7 @@ mod certificates;
 mod client;
 mod decode;
 mod objects;
+mod preferences;
 mod server;
 mod service;
 mod wire;

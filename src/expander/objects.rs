@@ -1,12 +1,14 @@
 //! What ranking takes from a Pod and a Node.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::proto::kubernetes::{Container, Node, Pod, Quantity};
-use crate::model::{Resources, Template};
+use crate::model::{Resources, Template, parse_duration};
 
 /// A pod that requests nothing still takes one of a node's slots.
 const LEAST_WORK: u32 = 10;
+pub const WAIT_FOR_SPOT: &str = "spot-expander.io/wait-for-spot";
+const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 /// What the scheduler reserves for the pod.
 pub fn work(pod: &Pod) -> u32 {
@@ -27,6 +29,17 @@ pub fn work(pod: &Pod) -> u32 {
     let whole_pod =
         spec.resources.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default();
     (running.max(starting).max(whole_pod) + resources(&spec.overhead)).work().max(LEAST_WORK)
+}
+
+pub struct BadAnnotation;
+
+/// How long the pod would rather wait for spot than fall back.
+pub fn patience(pod: &Pod) -> Result<Option<Duration>, BadAnnotation> {
+    let asked = pod.metadata.as_ref().and_then(|metadata| metadata.annotations.get(WAIT_FOR_SPOT));
+    let read = |text: &String| {
+        parse_duration(text).filter(|wait| *wait <= LONGEST_WAIT).ok_or(BadAnnotation)
+    };
+    asked.map(read).transpose()
 }
 
 pub fn template(node: Node) -> Template {

@@ -18,6 +18,7 @@ use tracing::warn;
 
 use super::{
     decode::Decoder,
+    objects::WAIT_FOR_SPOT,
     proto::grpcplugin::{self, BestOptionsResponse},
     wire::Refusal,
 };
@@ -46,13 +47,23 @@ impl Expander {
             warn!(pods, nodes, "parts of a request could not be decoded; assuming typical sizes");
         }
 
+        if request.bad_annotations > 0 {
+            warn!(
+                pods = request.bad_annotations,
+                "ignored {WAIT_FOR_SPOT}: write a duration up to 1h, such as 5m"
+            );
+        }
+
         let offered: Vec<_> =
             request.offer.candidates.iter().map(|one| one.group.clone()).collect();
         self.store.acquaintances.introduce(&offered).await;
-        let decision = self.store.update(|known| known.answer(request.offer, Timestamp::now()));
-        let options = decision.reply.iter().map(|(group, nodes)| grpcplugin::Option {
-            node_group_id: group.as_ref().to_owned(),
-            node_count: nodes.cast_signed(),
+        let decision = self.store.update(|known| {
+            known.facts.caller.sends_bytes = request.byte_fields;
+            known.answer(request.offer, Timestamp::now())
+        });
+        let options = decision.reply().map(|one| grpcplugin::Option {
+            node_group_id: one.group.as_ref().to_owned(),
+            node_count: one.nodes.cast_signed(),
             ..Default::default()
         });
         Ok(BestOptionsResponse { options: options.collect() })

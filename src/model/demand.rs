@@ -1,7 +1,7 @@
 //! What cluster-autoscaler asks. Pods carry secrets, so nothing of a pod gets this far but a
-//! hash of its identity and one number for its size.
+//! hash of its identity, one number for its size, and its patience.
 
-use std::{collections::BTreeMap, hash::Hasher, ops::Add};
+use std::{collections::BTreeMap, hash::Hasher, ops::Add, time::Duration};
 
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,16 @@ impl Offer {
         (0..).zip(&self.pods).filter(|(_, pod)| wanted(pod)).map(|(index, _)| index).collect()
     }
 
+    pub fn keys(&self, set: &PodSet) -> Vec<PodKey> {
+        self.pods_in(set).map(|pod| pod.key).collect()
+    }
+
+    /// The pods that any of these groups would place.
+    pub fn placed_by(&self, groups: &[GroupId]) -> PodSet {
+        let candidates = self.candidates.iter().filter(|one| groups.contains(&one.group));
+        candidates.fold(PodSet::new(), |all, one| all | &one.pods)
+    }
+
     /// The pending work in `set`, in vCPU equivalents.
     pub fn work(&self, set: &PodSet) -> f64 {
         // Summed as integers, so that the order of pods can't tip a comparison.
@@ -47,12 +57,14 @@ pub struct Candidate {
     #[serde(with = "serde_with::As::<Indices>")]
     pub pods: PodSet,
     pub template: Template,
+    /// The mean weight of its pods' preferred node affinities that the template meets.
+    pub preference: u32,
 }
 
 impl Candidate {
     /// With no pods yet, and no template.
     pub fn new(group: GroupId, nodes: u32) -> Self {
-        Self { group, nodes, pods: PodSet::new(), template: Template::default() }
+        Self { group, nodes, pods: PodSet::new(), template: Template::default(), preference: 0 }
     }
 }
 
@@ -76,11 +88,14 @@ pub struct PendingPod {
     pub key: PodKey,
     /// Its requests, as [`Resources::work`].
     pub work: u32,
+    /// How long it would rather wait for spot than fall back.
+    #[serde(skip)]
+    pub patience: Option<Duration>,
 }
 
 impl PendingPod {
     pub fn new(key: PodKey, work: u32) -> Self {
-        Self { key, work }
+        Self { key, work, patience: None }
     }
 }
 

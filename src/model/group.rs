@@ -15,6 +15,8 @@ pub struct NodeGroup {
     pub subnets: Vec<Subnet>,
     /// Why the cloud launches nothing for it, whatever its size.
     pub suspended: Option<String>,
+    /// A lowered size terminates none of its machines, present or future.
+    pub protected: bool,
     pub size: Size,
     pub instances: BTreeSet<InstanceId>,
 }

@@ -5,6 +5,7 @@
 //! with a price in the [`PriceBook`]. A [`LaunchFailure`] is evidence about a [`Scope`], which
 //! may be wider than the group that reported it.
 
+mod autoscaler;
 mod demand;
 mod failure;
 mod group;
@@ -13,10 +14,11 @@ mod price;
 mod text;
 mod time;
 
+pub use autoscaler::{Caller, Release};
 pub use demand::{Candidate, Indices, Offer, PendingPod, PodKey, PodSet, Resources, Template};
 pub use failure::{Diagnosis, FailureClass, LaunchFailure, Reach, Scope};
 pub use group::{Choice, Launch, Machine, Market, NodeGroup, Os, Pool, Purchase, Size};
 pub use names::{Family, GroupId, InstanceId, InstanceType, Quota, Subnet, Zone};
 pub use price::{HourlyPrice, PriceBook, PriceKey};
-pub use text::{brief, parse_duration, plain};
+pub use text::{brief, counted, parse_duration, plain};
 pub use time::Moment;

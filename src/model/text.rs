@@ -23,6 +23,11 @@ pub fn brief(duration: Duration) -> String {
     format!("{:#}", SignedDuration::from_secs(seconds))
 }
 
+/// "1 pod", "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Reads `90s`, `1m30s`, `1.5m` or `2 hours`.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     text.trim().to_lowercase().parse::<SignedDuration>().ok()?.try_into().ok()

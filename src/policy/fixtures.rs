@@ -4,14 +4,14 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Facts, Ranked, Settings, classify, rank};
+use super::{Facts, Mode, Ranked, Settings, classify, rank};
 use crate::{
     model::{
-        Candidate, GroupId, Launch, LaunchFailure, Market, Moment, NodeGroup, Offer, PendingPod,
-        PodKey,
+        Caller, Candidate, GroupId, Launch, LaunchFailure, Market, Moment, NodeGroup, Offer,
+        PendingPod, PodKey, Release,
     },
     sim::Group,
-    state::Knowledge,
+    state::{CallOutcome, Knowledge},
 };
 
 pub const NO_CAPACITY: &str = "There is no Spot capacity available";
@@ -119,6 +119,47 @@ impl Scene {
         self.resize(id, 2).wait(5).fail(id, NO_CAPACITY).wait(55).resize(id, 0).wait(10)
     }
 
+    pub fn with_handover(mut self, release: u32) -> Self {
+        self.known.settings.handover.mode = Mode::On;
+        self.known.facts.ready = Some([].into());
+        self.known.facts.caller = Caller {
+            release: Some(Release(release)),
+            maxima: Some([].into()),
+            ..Caller::default()
+        };
+        self
+    }
+
+    /// We pick the group for pods 0 to 3, cluster-autoscaler raises it, and it fails.
+    pub fn pick_fails(&mut self, id: &str) -> &mut Self {
+        assert_eq!(self.ask(), [id]);
+        self.resize(id, 2).wait(5).fail(id, NO_CAPACITY)
+    }
+
+    /// Carries out the next hand-over, and returns it as "group from→to", or nothing.
+    pub fn hand_over(&mut self) -> String {
+        self.hand_over_with(Ok(()))
+    }
+
+    pub fn hand_over_with(&mut self, result: Result<(), CallOutcome>) -> String {
+        let Some(intent) = self.known.intend(None, self.now) else { return String::new() };
+        let raise = intent.raise.clone();
+        assert!(self.known.facts.commit(&raise, self.now));
+        self.known.written(intent, result);
+        if result.is_ok() {
+            self.resize(raise.group.as_ref(), raise.to);
+        }
+        format!("{} {}→{}", raise.group, raise.from, raise.to)
+    }
+
+    /// Keeps only what the state file does, and what a start finds out again.
+    pub fn restart(&mut self) -> &mut Self {
+        let saved = serde_json::to_string(&self.known.facts).unwrap();
+        let caller = self.known.facts.caller.clone();
+        self.known.facts = Facts { caller, ..serde_json::from_str(&saved).unwrap() };
+        self
+    }
+
     /// Two nodes of every group would place these pods.
     pub fn everything_for(&self, pods: Range<u32>) -> Offer {
         let groups = self.known.facts.fleet.keys();
@@ -126,7 +167,7 @@ impl Scene {
     }
 
     pub fn answer(&mut self, offer: Offer) -> Vec<String> {
-        self.known.answer(offer, self.now).reply.iter().map(|(id, _)| id.to_string()).collect()
+        self.known.answer(offer, self.now).reply().map(|one| one.group.to_string()).collect()
     }
 
     pub fn ask_for(&mut self, pods: Range<u32>) -> Vec<String> {

@@ -22,6 +22,9 @@ pub struct Tracked {
     /// Whether the latest read of its failures succeeded.
     #[serde(skip)]
     pub failures_known: bool,
+    /// False for a group that has only come from the state file so far.
+    #[serde(skip)]
+    pub read_since_start: bool,
     pub last_failure: Option<LaunchFailure>,
     shortage: Option<Shortage>,
 }
@@ -42,6 +45,7 @@ impl Tracked {
             group: Arc::new(group),
             read_at,
             failures_known: false,
+            read_since_start: true,
             last_failure: None,
         }
     }
@@ -52,6 +56,7 @@ impl Tracked {
         let begun = Shortage { whole_at: Some(self.read_at), first_failure: None };
         self.shortage = (group.size.shortfall() > 0).then(|| self.shortage.unwrap_or(begun));
         self.read_at = read_at;
+        self.read_since_start = true;
         std::mem::replace(&mut self.group, Arc::new(group))
     }
 

@@ -3,14 +3,17 @@
 //!
 //! The [`Fleet`] is the groups as last read. Their failures are classified and become
 //! [`Backoffs`]. [`rank`] orders an offer by those, by [`pricing`], and by how long its pods have
-//! been trying ([`Waits`]). [`ScaleUps`] follows each reply to its outcome, and [`polling`]
-//! chooses what to read next.
+//! been trying ([`Waits`]). [`hold`] makes a reply of that, [`ScaleUps`] follows each reply to its
+//! outcome, [`handover`] rescues those that fail, and [`polling`] chooses what to read next.
 
+mod attempt;
 mod backoff;
 pub mod classify;
 #[cfg(test)]
 pub mod fixtures;
 mod fleet;
+pub mod handover;
+pub mod hold;
 mod outlook;
 pub mod polling;
 pub mod pricing;
@@ -24,13 +27,13 @@ use std::collections::HashSet;
 pub use backoff::Backoffs;
 pub use fleet::{Fleet, Tracked};
 pub use outlook::Exclusion;
-pub use rank::{Ranked, Verdict, rank, winners};
+pub use rank::{Ranked, Verdict, rank};
 pub use scale_up::{Development, ScaleUps};
 use serde::{Deserialize, Serialize};
-pub use settings::{Adjustment, Pattern, PriceRule, Selector, Settings, Tier, Timing};
+pub use settings::{Adjustment, Mode, Pattern, PriceRule, Selector, Settings, Tier, Timing};
 pub use waits::Waits;
 
-use crate::model::{InstanceId, PriceBook};
+use crate::model::{Caller, InstanceId, PriceBook};
 
 /// Everything that a decision may rest on. This is also the content of the state file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +43,9 @@ pub struct Facts {
     pub backoffs: Backoffs,
     pub scale_ups: ScaleUps,
     pub waits: Waits,
+    pub raises: handover::Raises,
+    #[serde(skip)]
+    pub caller: Caller,
     /// The machines that have a Ready Node; `None` while no cluster can be read.
     #[serde(skip)]
     pub ready: Option<HashSet<InstanceId>>,

@@ -8,7 +8,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{Facts, Tracked, scale_up::Outcome};
+use super::{Facts, Tracked, attempt::Outcome};
 use crate::model::{GroupId, Moment};
 
 /// A little under the one-second round, so that timer jitter doesn't skip one.

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     Exclusion, Facts, Settings,
+    hold::HoldCause,
     pricing::{Basis, NodePrice, Pricer},
 };
 use crate::model::{Candidate, GroupId, Market, Moment, Offer, PodSet};
@@ -42,6 +43,8 @@ pub enum Verdict {
     Unread,
     TierExpired,
     OverBudget,
+    /// Set after ranking, by [`hold`](super::hold).
+    Held(HoldCause),
     Excluded(Exclusion),
 }
 
@@ -85,15 +88,18 @@ pub fn rank(offer: &Offer, facts: &Facts, settings: &Settings, now: Timestamp) -
     ranking
 }
 
-/// The best, and those close enough that the next expander may as well choose.
-pub fn winners<'a>(ranking: &'a [Ranked], settings: &Settings) -> &'a [Ranked] {
-    let Some(best) = ranking.first() else { return &[] };
-    let ties = |one: &&Ranked| {
-        one.standing() == best.standing()
-            && (one.verdict == Verdict::Unread
-                || one.expected <= best.expected * (1.0 + settings.tie_tolerance))
-    };
-    &ranking[..ranking.iter().take_while(ties).count()]
+/// The best, and those close enough that the next expander may as well choose. Among those, the
+/// pods' own preferences come first.
+pub fn winners(mut ranking: Vec<Ranked>, offer: &Offer, settings: &Settings) -> Vec<Ranked> {
+    let Some(best) = ranking.first() else { return ranking };
+    let (standing, limit) = (best.standing(), best.expected * (1.0 + settings.tie_tolerance));
+    ranking.retain(|one| {
+        one.standing() == standing && (one.verdict == Verdict::Unread || one.expected <= limit)
+    });
+    let preference = |one: &Ranked| offer.candidate(&one.group).map(|option| option.preference);
+    let favourite = ranking.iter().filter_map(preference).max();
+    ranking.retain(|one| preference(one) == favourite);
+    ranking
 }
 
 fn assess(
@@ -193,7 +199,9 @@ impl Ranked {
             Verdict::SameFamily => Standing::Preferred { tier, doubt: 1 },
             Verdict::Unpriced => Standing::Preferred { tier, doubt: 2 },
             Verdict::Unread => Standing::Preferred { tier, doubt: 3 },
-            Verdict::TierExpired | Verdict::OverBudget => Standing::Deferred { tier },
+            Verdict::TierExpired | Verdict::OverBudget | Verdict::Held(_) => {
+                Standing::Deferred { tier }
+            }
             Verdict::Excluded(exclusion) => Standing::Excluded(exclusion.gravity()),
         }
     }
@@ -214,6 +222,7 @@ impl Verdict {
             Self::Unread => "unread",
             Self::TierExpired => "tier-expired",
             Self::OverBudget => "over-budget",
+            Self::Held(cause) => cause.name(),
             Self::Excluded(exclusion) => exclusion.name(),
         }
     }
@@ -228,6 +237,7 @@ impl fmt::Display for Verdict {
             Self::Unread => "could not be read from the cloud",
             Self::TierExpired => "these pods have waited past its tier's time limit",
             Self::OverBudget => "these pods have used up their budget for spot",
+            Self::Held(cause) => return cause.fmt(f),
             Self::Excluded(exclusion) => return exclusion.fmt(f),
         })
     }

@@ -1,10 +1,11 @@
 //! Follows each reply to its outcome.
 //!
 //! A reply only names groups. Cluster-autoscaler may then raise one of them by less than it
-//! offered, or none, so an [`Attempt`] begins when a raise shows in the cloud.
+//! offered, or none, so an [`Attempt`] begins when a raise shows in the cloud. Hand-over adds
+//! further attempts to the same [`ScaleUp`].
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -13,17 +14,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::As;
 
-use super::{Fleet, Settings};
+use super::{
+    Fleet, Settings,
+    attempt::{Attempt, Outcome},
+};
 use crate::model::{
-    GroupId, Indices, InstanceId, LaunchFailure, Market, Moment, NodeGroup, Offer, PodKey, PodSet,
+    GroupId, Indices, InstanceId, LaunchFailure, Moment, NodeGroup, Offer, PodKey, PodSet,
 };
 
 /// Cluster-autoscaler writes right after our reply, with retries. After this, no write is coming.
 const WRITE_WINDOW: Duration = Duration::from_secs(20);
 /// Allows for a cloud's clock, and its rounding to seconds.
 const CLOCK_SLACK: Duration = Duration::from_secs(3);
-/// How long an attempt is kept after it has ended.
-const KEEP_ENDED: Duration = Duration::from_mins(2);
 /// How long anything is followed past the launch timeout.
 const KEEP_OPEN: Duration = Duration::from_mins(25);
 const MOST_SCALE_UPS: usize = 128;
@@ -31,48 +33,26 @@ const MOST_SCALE_UPS: usize = 128;
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct ScaleUps(Vec<ScaleUp>);
+pub struct ScaleUps(pub(super) Vec<ScaleUp>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUp {
     pub asked_at: Timestamp,
     pub offer: Arc<Offer>,
+    /// Each candidate's desired size at the time.
+    pub sizes: BTreeMap<GroupId, u32>,
     /// Our reply, until cluster-autoscaler's write shows or clearly won't come.
     pub named: Vec<GroupId>,
+    /// Oldest first. A pod is the concern of the last that has it.
     pub attempts: Vec<Attempt>,
-}
-
-/// One raise of one group.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Attempt {
-    pub group: GroupId,
-    pub at: Timestamp,
-    pub nodes: u32,
-    pub spot: bool,
+    /// Pods that have been asked about again and answered for, so are another scale-up's now.
     #[serde(with = "As::<Indices>")]
-    pub pods: PodSet,
-    /// The machines that were there before.
-    before: BTreeSet<InstanceId>,
-    /// The machines that earlier raises were still owed.
-    ahead: u32,
-    pub outcome: Outcome,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Pending,
-    Failed {
-        at: Timestamp,
-        lingers: bool,
-    },
-    Filled {
-        at: Timestamp,
-    },
-    /// The size was put back before anything came, and we saw no failure.
-    Withdrawn {
-        at: Timestamp,
-    },
+    pub superseded: PodSet,
+    /// Pods that we have decided not to hand over.
+    #[serde(with = "As::<Indices>")]
+    pub declined: PodSet,
+    /// Groups that the cloud would not let us raise.
+    pub refused: Vec<GroupId>,
 }
 
 /// Something that the rest of the facts must hear of.
@@ -89,39 +69,78 @@ impl ScaleUps {
         self.0.iter()
     }
 
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.0.iter().flat_map(|scale_up| &scale_up.attempts)
+    }
+
     /// Asking again for the same pods shows that an earlier reply, if still unused, never will be.
-    pub fn asked(&mut self, offer: &Offer, fleet: &Fleet) -> Vec<Development> {
-        let asked: HashSet<_> = offer.pods.iter().map(|pod| pod.key).collect();
+    pub fn asked(&mut self, pods: &HashSet<PodKey>, fleet: &Fleet) -> Vec<Development> {
         let mut developments = Vec::new();
         for earlier in self.0.iter_mut().filter(|earlier| !earlier.named.is_empty()) {
-            if earlier.offer.pods.iter().any(|pod| asked.contains(&pod.key)) {
+            if earlier.offer.pods.iter().any(|pod| pods.contains(&pod.key)) {
                 if earlier.named_were_read_after(earlier.asked_at.plus(CLOCK_SLACK), fleet) {
                     developments.push(earlier.never_tried());
                 }
                 earlier.named.clear();
             }
         }
-        self.0.retain(ScaleUp::is_open);
+        self.0.retain(|scale_up| !scale_up.named.is_empty() || !scale_up.attempts.is_empty());
         developments
     }
 
-    pub fn replied(&mut self, offer: Arc<Offer>, named: Vec<GroupId>, now: Timestamp) {
+    pub fn replied(&mut self, offer: Offer, named: Vec<GroupId>, fleet: &Fleet, now: Timestamp) {
+        let answered: HashSet<_> = offer.keys(&offer.placed_by(&named)).into_iter().collect();
+        for earlier in &mut self.0 {
+            earlier.superseded |= earlier.offer.pods_where(|pod| answered.contains(&pod.key));
+        }
         if self.0.len() >= MOST_SCALE_UPS {
             self.0.remove(0);
         }
-        self.0.push(ScaleUp { asked_at: now, offer, named, attempts: Vec::new() });
+        let known = offer.candidates.iter().filter_map(|candidate| fleet.get(&candidate.group));
+        self.0.push(ScaleUp {
+            asked_at: now,
+            sizes: known.map(|known| (known.group.id.clone(), known.group.size.desired)).collect(),
+            offer: Arc::new(offer),
+            named,
+            attempts: Vec::new(),
+            superseded: PodSet::new(),
+            declined: PodSet::new(),
+            refused: Vec::new(),
+        });
     }
 
-    /// Credits a rise in the desired size to the replies that named the group, oldest first.
-    pub fn resized(&mut self, before: &NodeGroup, desired: u32) {
+    /// Credits a rise in the desired size to our own write, and then to the replies that named the
+    /// group, oldest first. Returns whether some of it is left unexplained.
+    pub fn resized(&mut self, before: &NodeGroup, desired: u32) -> bool {
         let mut rise = desired.saturating_sub(before.size.desired);
         let mut ahead = before.size.shortfall();
+        for attempt in self.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts) {
+            let awaited = attempt.group == before.id && attempt.is_in_doubt();
+            if let Some(write) = &mut attempt.ours
+                && awaited
+                && !write.unsent
+                && desired >= write.to
+            {
+                write.seen = true;
+                rise = rise.saturating_sub(attempt.nodes);
+                ahead += attempt.nodes;
+            }
+        }
         for scale_up in &mut self.0 {
             if rise > 0 {
                 let nodes = scale_up.begin(before, rise, ahead);
                 rise -= nodes;
                 ahead += nodes;
             }
+        }
+        rise > 0
+    }
+
+    /// The group rose while we were away, so cluster-autoscaler chose without us, perhaps for the
+    /// pods of any scale-up that had it on offer.
+    pub fn overtaken(&mut self, group: &GroupId) {
+        for scale_up in &mut self.0 {
+            scale_up.declined |= scale_up.offer.placed_by(std::slice::from_ref(group));
         }
     }
 
@@ -132,6 +151,8 @@ impl ScaleUps {
         now: Timestamp,
     ) -> Vec<Development> {
         let follows = |moment| failure.at.plus(CLOCK_SLACK) >= moment;
+        let failed =
+            Outcome::Failed { at: now, class: failure.diagnosis.class, lingers: failure.lingers };
         let mut developments = Vec::new();
         for scale_up in &mut self.0 {
             // A quick failure can show before the raise does, or after it has been undone. A group
@@ -139,13 +160,14 @@ impl ScaleUps {
             if group.size.shortfall() == 0 && follows(scale_up.asked_at) {
                 scale_up.begin(group, 0, 0);
             }
-            for attempt in &mut scale_up.attempts {
-                if attempt.group == group.id
-                    && attempt.outcome == Outcome::Pending
+            for attempt in scale_up.attempts.iter_mut().filter(|attempt| attempt.group == group.id)
+            {
+                if attempt.outcome == Outcome::Pending
+                    && !attempt.is_unsent()
                     && follows(attempt.at)
                 {
-                    attempt.outcome = Outcome::Failed { at: now, lingers: failure.lingers };
-                    developments.extend(attempt.charge(&scale_up.offer));
+                    attempt.outcome = failed;
+                    developments.extend(charge(attempt, &scale_up.offer));
                 }
             }
         }
@@ -176,14 +198,15 @@ impl ScaleUps {
                     Outcome::Filled { .. } | Outcome::Withdrawn { .. } => {}
                     _ if progress.ready > 0 && progress.ready >= attempt.nodes => {
                         attempt.outcome = Outcome::Filled { at: now };
-                        let pods = attempt.pod_keys(&scale_up.offer);
+                        let pods = scale_up.offer.keys(&attempt.pods);
                         developments.push(Development::Filled(attempt.group.clone(), pods));
                     }
-                    Outcome::Pending
-                        if progress.launched == 0 && known.group.size.shortfall() == 0 =>
-                    {
+                    Outcome::Pending if attempt.was_withdrawn(known, &progress) => {
                         attempt.outcome = Outcome::Withdrawn { at: now };
-                        developments.extend(attempt.charge(&scale_up.offer));
+                        // Cluster-autoscaler withdraws its own raise only for a failure.
+                        developments.extend(
+                            charge(attempt, &scale_up.offer).filter(|_| attempt.ours.is_none()),
+                        );
                     }
                     Outcome::Pending if overdue && progress.ready == 0 => {
                         developments.push(Development::TimedOut(attempt.group.clone()));
@@ -191,20 +214,21 @@ impl ScaleUps {
                     Outcome::Pending | Outcome::Failed { .. } => {}
                 }
             }
-            scale_up.attempts.retain(|attempt| match attempt.outcome {
-                Outcome::Filled { at } | Outcome::Withdrawn { at } => now.after(at) < KEEP_ENDED,
-                Outcome::Pending | Outcome::Failed { .. } => true,
-            });
         }
-        let keep = settings.launch_timeout + KEEP_OPEN;
-        self.0.retain(|scale_up| scale_up.is_open() && now.after(scale_up.asked_at) < keep);
+        self.0.retain(|scale_up| scale_up.still_matters(settings, now));
         developments
     }
 }
 
 impl ScaleUp {
-    fn is_open(&self) -> bool {
-        !self.named.is_empty() || !self.attempts.is_empty()
+    fn still_matters(&self, settings: &Settings, now: Timestamp) -> bool {
+        let age = now.after(self.asked_at);
+        let open = |attempt: &Attempt| match attempt.outcome {
+            Outcome::Pending | Outcome::Failed { .. } => true,
+            Outcome::Filled { .. } | Outcome::Withdrawn { .. } => attempt.ours.is_some(),
+        };
+        age < settings.launch_timeout + KEEP_OPEN
+            && (!self.named.is_empty() || self.attempts.iter().any(open))
     }
 
     fn named_were_read_after(&self, moment: Timestamp, fleet: &Fleet) -> bool {
@@ -212,9 +236,7 @@ impl ScaleUp {
     }
 
     fn never_tried(&self) -> Development {
-        let named = self.named.iter().filter_map(|id| self.offer.candidate(id));
-        let pods = named.fold(PodSet::new(), |all, candidate| all | &candidate.pods);
-        Development::NeverTried(self.offer.pods_in(&pods).map(|pod| pod.key).collect())
+        Development::NeverTried(self.offer.keys(&self.offer.placed_by(&self.named)))
     }
 
     /// If this reply named the group, takes what it offered of a `rise`, and returns how much.
@@ -222,51 +244,16 @@ impl ScaleUp {
         let named = self.offer.candidate(&before.id).filter(|_| self.named.contains(&before.id));
         let Some(candidate) = named else { return 0 };
         let nodes = rise.min(candidate.nodes);
-        let mut markets = before.split(before.size.desired, nodes.max(1));
-        self.attempts.push(Attempt {
-            group: before.id.clone(),
-            at: self.asked_at,
-            nodes,
-            spot: markets.any(|(market, _)| market == Market::Spot),
-            pods: candidate.pods.clone(),
-            before: before.instances.clone(),
-            ahead,
-            outcome: Outcome::Pending,
-        });
+        let work = self.offer.work(&candidate.pods) * f64::from(nodes) / f64::from(candidate.nodes);
+        let mut attempt = Attempt::new(before, nodes, candidate.pods.clone(), work, self.asked_at);
+        attempt.ahead = ahead;
+        self.attempts.push(attempt);
         self.named.clear();
         nodes
     }
 }
 
-pub struct Progress {
-    pub launched: u32,
-    /// The same as `launched` where no cluster can be read.
-    pub ready: u32,
-}
-
-impl Attempt {
-    pub fn progress(&self, group: &NodeGroup, ready: Option<&HashSet<InstanceId>>) -> Progress {
-        let count = |machines: usize| u32::try_from(machines).unwrap_or(u32::MAX);
-        let new = || group.instances.difference(&self.before);
-        let arrived = count(new().count());
-        let joined = count(new().filter(|id| ready.is_none_or(|ready| ready.contains(id))).count());
-        let launched = if group.size.weighted && arrived > 0 {
-            self.nodes.saturating_sub(group.size.shortfall()).max(1)
-        } else {
-            arrived.saturating_sub(self.ahead).min(self.nodes)
-        };
-        Progress {
-            launched,
-            ready: if joined == arrived { launched } else { joined.min(launched) },
-        }
-    }
-
-    fn pod_keys(&self, offer: &Offer) -> Vec<PodKey> {
-        offer.pods_in(&self.pods).map(|pod| pod.key).collect()
-    }
-
-    /// What this attempt's failure costs its pods' budget.
-    fn charge(&self, offer: &Offer) -> Option<Development> {
-        self.spot.then(|| Development::SpotFailed(self.group.clone(), self.pod_keys(offer)))
-    }
+/// What a failed attempt costs its pods' budget.
+fn charge(attempt: &Attempt, offer: &Offer) -> Option<Development> {
+    attempt.spot.then(|| Development::SpotFailed(attempt.group.clone(), offer.keys(&attempt.pods)))
 }

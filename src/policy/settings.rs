@@ -26,6 +26,26 @@ pub struct Settings {
     pub ceiling: Option<HourlyPrice>,
     pub price_rules: Vec<PriceRule>,
     pub tiers: Vec<Tier>,
+    pub handover: HandoverSettings,
+    /// Every option is returned, whatever we would have picked.
+    pub observe: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HandoverSettings {
+    pub mode: Mode,
+    pub nodes_per_hour: u32,
+    /// With this many nodes of our failed raises still asked for, we raise no more spot.
+    pub lingering_nodes: u32,
+    pub request_age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Off,
+    DryRun,
+    On,
 }
 
 impl Default for Settings {
@@ -56,6 +76,13 @@ impl Default for Settings {
             ceiling: None,
             price_rules: Vec::new(),
             tiers: Vec::new(),
+            handover: HandoverSettings {
+                mode: Mode::Off,
+                nodes_per_hour: 100,
+                lingering_nodes: 10,
+                request_age: minutes(10),
+            },
+            observe: false,
         }
     }
 }
@@ -104,6 +131,8 @@ impl Timing {
 pub struct Tier {
     pub selector: Selector,
     pub limit: Option<Duration>,
+    /// How long pods that it can host wait for spot before they fall back.
+    pub wait_for_spot: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -9,6 +9,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use crate::model::{Family, Moment, Offer, PodKey};
 
 /// Twice cluster-autoscaler's default provisioning time, the longest that it stays silent.
@@ -24,6 +25,11 @@ pub struct Waits(BTreeMap<PodKey, Wait>);
 pub struct Wait {
     pub since: Timestamp,
     asked_at: Timestamp,
+    /// The first request since we last named a group for it.
+    pub unanswered_since: Timestamp,
+    answered: bool,
+    /// How long after `since` it would rather wait for spot than fall back.
+    pub patience: Option<Duration>,
     pub failed_attempts: u32,
     pub failed_families: BTreeSet<Family>,
 }
@@ -33,25 +39,37 @@ impl Waits {
         self.0.get(&pod)
     }
 
-    pub fn asked(&mut self, offer: &Offer, now: Timestamp) {
+    pub fn asked(&mut self, offer: &Offer, settings: &Settings, now: Timestamp) {
         for pod in &offer.pods {
             if let Some(wait) = self.0.get_mut(&pod.key) {
                 wait.asked_at = now;
+                if std::mem::take(&mut wait.answered) {
+                    wait.unanswered_since = now;
+                }
+                wait.patience = pod.patience.or(wait.patience);
             } else if self.0.len() < MOST_PODS {
-                let failed_families = BTreeSet::new();
-                let wait = Wait { since: now, asked_at: now, failed_attempts: 0, failed_families };
-                self.0.insert(pod.key, wait);
+                self.0.insert(pod.key, Wait::new(pod.patience, now));
             }
+        }
+        // Remembered, because a tier whose groups are in cluster-autoscaler's backoff isn't offered.
+        for candidate in &offer.candidates {
+            let tier = settings.tiers.get(settings.tier_of(candidate));
+            let Some(patience) = tier.and_then(|tier| tier.wait_for_spot) else { continue };
+            self.each(&offer.keys(&candidate.pods), |wait| {
+                wait.patience = wait.patience.or(Some(patience))
+            });
         }
     }
 
+    pub fn answered(&mut self, pods: &[PodKey]) {
+        self.each(pods, |wait| wait.answered = true);
+    }
+
     pub fn spot_failed(&mut self, pods: &[PodKey], families: &BTreeSet<Family>) {
-        for pod in pods {
-            if let Some(wait) = self.0.get_mut(pod) {
-                wait.failed_attempts = wait.failed_attempts.saturating_add(1);
-                wait.failed_families.extend(families.iter().cloned());
-            }
-        }
+        self.each(pods, |wait| {
+            wait.failed_attempts = wait.failed_attempts.saturating_add(1);
+            wait.failed_families.extend(families.iter().cloned());
+        });
     }
 
     /// Their nodes came. If one of these pods is still pending, it is new work.
@@ -64,7 +82,11 @@ impl Waits {
     /// Cluster-autoscaler didn't act, so the wait so far is no fault of spot's.
     pub fn never_tried(&mut self, pods: &[PodKey]) {
         for pod in pods {
-            if self.0.get(pod).is_some_and(|wait| wait.failed_attempts == 0) {
+            if self
+                .0
+                .get(pod)
+                .is_some_and(|wait| wait.failed_attempts == 0 && wait.patience.is_none())
+            {
                 self.0.remove(pod);
             }
         }
@@ -72,5 +94,25 @@ impl Waits {
 
     pub fn forget(&mut self, now: Timestamp) {
         self.0.retain(|_, wait| now.after(wait.asked_at) < FORGET_AFTER);
+    }
+
+    fn each(&mut self, pods: &[PodKey], mut change: impl FnMut(&mut Wait)) {
+        for pod in pods {
+            self.0.get_mut(pod).map(&mut change);
+        }
+    }
+}
+
+impl Wait {
+    fn new(patience: Option<Duration>, now: Timestamp) -> Self {
+        Self {
+            since: now,
+            asked_at: now,
+            unanswered_since: now,
+            answered: false,
+            patience,
+            failed_attempts: 0,
+            failed_families: BTreeSet::new(),
+        }
     }
 }

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::World;
+use super::{Actor, World};
 use crate::{
-    model::{Candidate, GroupId, Moment, Offer, PendingPod},
+    model::{Candidate, GroupId, Moment, Offer, PendingPod, Release},
     policy::Timing,
 };
 
@@ -16,6 +16,7 @@ const POD_WORK: u32 = 1500;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Habits {
+    pub release: Release,
     pub scan: Duration,
     pub refresh: Duration,
     pub provision: Duration,
@@ -25,6 +26,7 @@ pub struct Habits {
 impl Default for Habits {
     fn default() -> Self {
         Self {
+            release: Release(36),
             scan: Duration::from_secs(10),
             refresh: Duration::from_mins(1),
             provision: Duration::from_mins(15),
@@ -72,7 +74,10 @@ impl Autoscaler {
         }
         if self.give_up(world, now) {
             self.next_refresh = now;
-            return None;
+            // Up to 1.30 that ends the loop. Later releases go on, with the cache that they have.
+            if self.habits.release.0 <= 30 {
+                return None;
+            }
         }
         self.offer(world, now)
     }
@@ -86,16 +91,16 @@ impl Autoscaler {
         now: Timestamp,
     ) {
         let chosen = match reply {
-            Some([]) => None,
+            Some([]) if self.habits.release.honours_holds() => None,
             Some([first, ..]) => offer.candidate(first),
-            None => self.random.choice(&offer.candidates),
+            Some([]) | None => self.random.choice(&offer.candidates),
         };
         let Some(chosen) = chosen else { return };
         let view = self.groups.entry(chosen.group.clone()).or_default();
         view.desired += chosen.nodes;
         (view.wrote_at, view.requested_at) = (Some(now), Some(now));
         view.gives_up_at = Some(now.plus(self.habits.provision));
-        world.resize(&chosen.group, view.desired, now);
+        world.resize(&chosen.group, view.desired, Actor::Autoscaler, now);
     }
 
     fn refresh(&mut self, world: &World, now: Timestamp) {
@@ -136,7 +141,7 @@ impl Autoscaler {
                     view.backoff_until = Some(now.plus(self.habits.backoff.delay(view.backoffs)));
                 }
                 (view.desired, view.wrote_at) = (live, Some(now));
-                world.resize(id, live, now);
+                world.resize(id, live, Actor::Autoscaler, now);
                 any = true;
             }
         }
@@ -146,7 +151,10 @@ impl Autoscaler {
     fn offer(&mut self, world: &World, now: Timestamp) -> Option<Offer> {
         let views =
             || world.groups.iter().filter_map(|group| Some((group, self.groups.get(&group.id)?)));
-        let upcoming = views()
+        let counted = views().filter(|(_, view)| {
+            self.habits.release.counts_others_nodes() || view.requested_at.is_some()
+        });
+        let upcoming = counted
             .map(|(group, view)| view.desired.saturating_sub(group.ready()) * group.pods_per_node);
         let unhelped = world.pending.len().saturating_sub(upcoming.sum::<u32>() as usize) as u32;
         let open = views().filter(|(_, view)| view.backoff_until.is_none_or(|until| until <= now));

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Group, World};
+use super::{Actor, Group, World};
 use crate::{
     cloud::{Cloud, CloudError, Wanted},
     model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, PriceKey},
@@ -35,5 +35,10 @@ impl Cloud for Mutex<World> {
         _: &Wanted,
     ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
         Ok(self.lock().groups.iter().filter_map(Group::quote).collect())
+    }
+
+    async fn raise(&self, group: &GroupId, to: u32) -> Result<(), CloudError> {
+        self.lock().resize(group, to, Actor::Sidecar, Timestamp::now());
+        Ok(())
     }
 }

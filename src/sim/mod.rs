@@ -6,4 +6,7 @@ mod cloud;
 mod world;
 
 pub use autoscaler::{Autoscaler, Habits};
-pub use world::{Delays, Event, Group, World};
+pub use world::{Actor, Delays, Event, Group, World};
+
+#[cfg(test)]
+mod rehearsal;

@@ -44,9 +44,16 @@ pub struct Node {
     pub pods: Vec<PodKey>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor {
+    Autoscaler,
+    Sidecar,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Resized {
+        by: Actor,
         group: GroupId,
         from: u32,
         to: u32,
@@ -107,6 +114,7 @@ impl Group {
             zones: vec![zone],
             subnets: Vec::new(),
             suspended: None,
+            protected: false,
             size: Size { desired: self.desired, live: self.live(), max: self.max, weighted: false },
             instances: self.nodes.iter().map(|node| node.id.clone()).collect(),
         }
@@ -148,10 +156,10 @@ impl World {
     }
 
     /// Sets an absolute size. Below the live count, the oldest machines go, as by AWS's default.
-    pub fn resize(&mut self, id: &GroupId, to: u32, now: Timestamp) {
+    pub fn resize(&mut self, id: &GroupId, to: u32, by: Actor, now: Timestamp) {
         let Some(group) = self.groups.iter_mut().find(|group| group.id == *id) else { return };
         let from = std::mem::replace(&mut group.desired, to);
-        self.events.push((now, Event::Resized { group: id.clone(), from, to }));
+        self.events.push((now, Event::Resized { by, group: id.clone(), from, to }));
         while group.live() > to {
             let node = group.nodes.remove(0);
             self.events

@@ -27,17 +27,21 @@ struct Acquaintance {
 impl Acquaintances {
     /// Asks for a first read of those that need one, and waits for it.
     pub async fn introduce(&self, offered: &[GroupId]) {
-        self.0.send_modify(|known| {
+        let any_stranger = self.0.send_if_modified(|known| {
+            let mut any_stranger = false;
             for id in offered {
                 if known.len() < MOST_GROUPS || known.contains_key(id) {
-                    known.entry(id.clone()).or_default().offered_at = Some(Instant::now());
+                    let one = known.entry(id.clone()).or_default();
+                    one.offered_at = Some(Instant::now());
+                    any_stranger |= !one.met;
                 }
             }
+            any_stranger
         });
         let mut changes = self.0.subscribe();
         let all_met = changes
             .wait_for(|known| offered.iter().filter_map(|id| known.get(id)).all(|one| one.met));
-        if timeout(PATIENCE, all_met).await.is_err() {
+        if any_stranger && timeout(PATIENCE, all_met).await.is_err() {
             self.met(offered);
         }
     }

@@ -10,7 +10,11 @@ use crate::{
         Diagnosis, FailureClass, GroupId, HourlyPrice, LaunchFailure, Moment, NodeGroup, Offer,
         PriceKey, Reach, brief,
     },
-    policy::{self, Development, Facts, Ranked, Settings, Tracked},
+    policy::{
+        self, Development, Facts, Mode, Ranked, Settings, Tracked,
+        handover::Rule,
+        hold::{self, Hold},
+    },
 };
 
 /// Request signing fails well before clocks differ by this much, so a later date is garbage.
@@ -20,7 +24,8 @@ const FURTHEST_FUTURE: Duration = Duration::from_mins(15);
 pub struct Knowledge {
     pub facts: Facts,
     pub settings: Settings,
-    notices: Vec<Notice>,
+    pub(super) notices: Vec<Notice>,
+    announced: Option<Rule>,
     reviewed_at: Option<Timestamp>,
 }
 
@@ -31,23 +36,27 @@ pub struct Decision {
     pub pods: usize,
     /// Every option, best first.
     pub ranking: Vec<Ranked>,
-    /// Groups and their node counts.
-    pub reply: Vec<(GroupId, u32)>,
+    /// Empty for a hold.
+    pub picks: Vec<GroupId>,
+    pub hold: Option<Hold>,
+    /// The picks or the hold were only recorded, and every option was returned.
+    pub observed: bool,
 }
 
 impl Decision {
-    pub fn names(&self, group: &GroupId) -> bool {
-        self.reply.iter().any(|(named, _)| named == group)
+    pub fn best(&self) -> Option<&Ranked> {
+        self.ranking.iter().find(|one| self.picks.contains(&one.group))
     }
 
-    pub fn best(&self) -> Option<&Ranked> {
-        self.ranking.iter().find(|one| self.names(&one.group))
+    /// What cluster-autoscaler is told.
+    pub fn reply(&self) -> impl Iterator<Item = &Ranked> {
+        self.ranking.iter().filter(|one| self.observed || self.picks.contains(&one.group))
     }
 }
 
 impl Knowledge {
     pub fn new(facts: Facts, settings: Settings) -> Self {
-        Self { facts, settings, notices: Vec::new(), reviewed_at: None }
+        Self { facts, settings, notices: Vec::new(), announced: None, reviewed_at: None }
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
@@ -55,21 +64,33 @@ impl Knowledge {
     }
 
     pub fn answer(&mut self, mut offer: Offer, now: Timestamp) -> Arc<Decision> {
-        let developments = self.facts.scale_ups.asked(&offer, &self.facts.fleet);
-        self.follow(developments, now);
-        self.facts.waits.asked(&offer, now);
-
-        let ranking = policy::rank(&offer, &self.facts, &self.settings, now);
-        let winners = policy::winners(&ranking, &self.settings);
-        let reply: Vec<_> = winners.iter().map(|one| (one.group.clone(), one.nodes)).collect();
-
-        for candidate in &mut offer.candidates {
-            candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
+        let asked = offer.pods.iter().map(|pod| pod.key).collect();
+        if self.facts.cancel_unsent(&asked) {
+            self.notices.push(Notice::RaiseCancelled);
         }
-        let pods = offer.pods.len();
-        let named = reply.iter().map(|(group, _)| group.clone()).collect();
-        self.facts.scale_ups.replied(Arc::new(offer), named, now);
-        let decision = Arc::new(Decision { at: now, pods, ranking, reply });
+        let developments = self.facts.scale_ups.asked(&asked, &self.facts.fleet);
+        self.follow(developments, now);
+        self.facts.waits.asked(&offer, &self.settings, now);
+
+        let mut ranking = policy::rank(&offer, &self.facts, &self.settings, now);
+        let reply = hold::reply(&mut ranking, &offer, &self.facts, &self.settings, now);
+        let decision = Arc::new(Decision {
+            at: now,
+            pods: offer.pods.len(),
+            ranking,
+            hold: reply.as_ref().err().copied(),
+            picks: reply.into_iter().flatten().map(|one| one.group).collect(),
+            observed: self.settings.observe,
+        });
+
+        let named: Vec<_> = decision.reply().map(|one| one.group.clone()).collect();
+        if !named.is_empty() {
+            for candidate in &mut offer.candidates {
+                candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
+            }
+            self.facts.waits.answered(&offer.keys(&offer.placed_by(&named)));
+            self.facts.scale_ups.replied(offer, named, &self.facts.fleet, now);
+        }
         self.notices.push(Notice::Replied(Arc::clone(&decision)));
         decision
     }
@@ -86,8 +107,11 @@ impl Knowledge {
                     if began < known.get().read_at && known.get().read_at <= now => {}
                 Entry::Occupied(mut known) => {
                     let desired = group.size.desired;
+                    let was_away = !known.get().read_since_start;
                     let before = known.get_mut().update(group, began);
-                    self.facts.scale_ups.resized(&before, desired);
+                    if self.facts.scale_ups.resized(&before, desired) && was_away {
+                        self.facts.scale_ups.overtaken(&before.id);
+                    }
                 }
             }
         }
@@ -130,6 +154,11 @@ impl Knowledge {
         self.notices.extend(ended.map(|(scope, _)| Notice::BackoffEnded(scope.clone())));
         self.facts.backoffs.forget(&self.settings, now);
         self.facts.waits.forget(now);
+
+        let rule = Rule::under(&self.facts.caller);
+        if self.settings.handover.mode != Mode::Off && self.announced.replace(rule) != Some(rule) {
+            self.notices.push(Notice::RuleInForce(rule));
+        }
     }
 
     fn fail(&mut self, id: &GroupId, failure: LaunchFailure, now: Timestamp) {

@@ -10,7 +10,7 @@ use prometheus_client::{
 };
 
 use super::{Knowledge, Notice};
-use crate::model::Market;
+use crate::{model::Market, policy::Verdict};
 
 type By<const LABELS: usize, M> = Family<[(&'static str, &'static str); LABELS], M>;
 
@@ -20,6 +20,10 @@ pub struct Metrics {
     pub request_seconds: Histogram,
     undecodable: By<1, Counter>,
     picks: By<1, Counter>,
+    holds: By<1, Counter>,
+    handovers: By<1, Counter>,
+    raised_nodes: Gauge,
+    lingering_nodes: Gauge,
     failures: By<1, Counter>,
     backoffs: By<1, Gauge>,
     groups: Gauge,
@@ -50,6 +54,18 @@ impl Metrics {
             requests: add(r, "requests", "Requests from cluster-autoscaler"),
             undecodable: add(r, "undecodable", "Pods and nodes in requests that could not be read"),
             picks: add(r, "picks", "Replies, by how the best option buys its nodes"),
+            holds: add(r, "holds", "Empty replies"),
+            handovers: add(r, "handovers", "What came of failed raises"),
+            raised_nodes: add(
+                r,
+                "handover_nodes_last_hour",
+                "Nodes that we added in the last hour",
+            ),
+            lingering_nodes: add(
+                r,
+                "handover_lingering_nodes",
+                "Nodes of our failed raises that may yet launch",
+            ),
             failures: add(r, "launch_failures", "Failed launches"),
             backoffs: add(r, "backoffs", "Scopes with a backoff in force"),
             groups: add(r, "groups", "Known node groups"),
@@ -91,13 +107,21 @@ impl Metrics {
             Notice::Replied(decision) => {
                 if let Some(best) = decision.best() {
                     let market = if best.is_spot() { Market::Spot } else { Market::OnDemand };
-                    self.picks.get_or_create(&[("purchase", market.name())]).inc();
+                    let purchase =
+                        if best.verdict == Verdict::Unread { "unknown" } else { market.name() };
+                    self.picks.get_or_create(&[("purchase", purchase)]).inc();
+                }
+                if let Some(hold) = decision.hold {
+                    self.holds.get_or_create(&[("cause", hold.cause.name())]).inc();
                 }
             }
             Notice::Failed { failure, .. } => {
                 self.failures.get_or_create(&[("class", failure.diagnosis.class.name())]).inc();
             }
-            Notice::BackoffEnded(_) => {}
+            Notice::Handover { outcome, .. } => {
+                self.handovers.get_or_create(&[("outcome", outcome.name())]).inc();
+            }
+            Notice::BackoffEnded(_) | Notice::RaiseCancelled | Notice::RuleInForce(_) => {}
         }
     }
 
@@ -105,6 +129,8 @@ impl Metrics {
     pub fn refresh(&self, known: &Knowledge, now: Timestamp) {
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.groups.set(gauge(known.facts.fleet.len()));
+        self.raised_nodes.set(known.facts.raises.nodes_this_hour(now).into());
+        self.lingering_nodes.set(known.facts.lingering_nodes().into());
         for &class in known.settings.backoff.keys() {
             let label = [("class", class.name())];
             let in_force = known

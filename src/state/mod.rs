@@ -7,6 +7,7 @@
 mod acquaintances;
 mod calls;
 mod file;
+mod handover;
 mod knowledge;
 mod metrics;
 mod notice;
@@ -14,7 +15,9 @@ mod store;
 
 pub use calls::{CallOutcome, Calls, Problem};
 pub use file::{StateFile, write_atomically};
+#[cfg(test)]
+pub use handover::Intent;
 pub use knowledge::{Decision, Knowledge};
 pub use metrics::Metrics;
-pub use notice::Notice;
+pub use notice::{Handover, Notice};
 pub use store::Store;

@@ -4,8 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use super::Decision;
 use crate::{
-    model::{GroupId, LaunchFailure, Scope, brief},
-    policy::pricing::Basis,
+    model::{GroupId, LaunchFailure, Moment, Scope, brief, counted},
+    policy::{
+        handover::{Raise, Reason, Rule},
+        pricing::Basis,
+    },
 };
 
 /// Groups listed by name in one line.
@@ -16,6 +19,32 @@ pub enum Notice {
     Replied(Arc<Decision>),
     Failed { group: GroupId, failure: LaunchFailure, skipped_for: Option<Duration> },
     BackoffEnded(Scope),
+    Handover { failed: GroupId, outcome: Handover },
+    RaiseCancelled,
+    RuleInForce(Rule),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Handover {
+    Raised(Raise),
+    /// The write got no answer.
+    InDoubt(Raise),
+    NotSent {
+        raise: Raise,
+        because: &'static str,
+    },
+    Declined(Reason),
+}
+
+impl Handover {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Raised(_) => "raised",
+            Self::InDoubt(_) => "in-doubt",
+            Self::NotSent { .. } => "not-sent",
+            Self::Declined(_) => "declined",
+        }
+    }
 }
 
 impl fmt::Display for Notice {
@@ -30,26 +59,61 @@ impl fmt::Display for Notice {
                 write!(f, ": {}", failure.message)
             }
             Self::BackoffEnded(scope) => write!(f, "the backoff on {scope} has ended"),
+            Self::Handover { failed, outcome } => {
+                let change = |raise: &Raise| {
+                    let why = if raise.redo { "was put back" } else { "failed" };
+                    format!(
+                        "{} from {} to {}, as {failed} {why}",
+                        raise.group, raise.from, raise.to
+                    )
+                };
+                match outcome {
+                    Handover::Raised(raise) => write!(f, "handed over: raised {}", change(raise)),
+                    Handover::InDoubt(raise) => {
+                        write!(f, "got no answer to raising {}; reading will tell", change(raise))
+                    }
+                    Handover::NotSent { raise, because } => {
+                        write!(f, "would have raised {}, but {because}", change(raise))
+                    }
+                    Handover::Declined(reason) => write!(f, "no hand-over for {failed}: {reason}"),
+                }
+            }
+            Self::RaiseCancelled => {
+                f.write_str("dropped an unsent raise, as its pods were asked about again")
+            }
+            Self::RuleInForce(rule) => rule.fmt(f),
         }
     }
 }
 
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pods = counted(self.pods, "pod");
+        if self.observed {
+            f.write_str("would have ")?;
+        }
+        if let Some(hold) = self.hold {
+            return write!(
+                f,
+                "held {pods} for up to {}: {}",
+                brief(hold.until.after(self.at)),
+                hold.cause
+            );
+        }
         let Some(best) = self.best() else {
             return f.write_str("nothing was on offer");
         };
         f.write_str("picked ")?;
-        list(f, self.reply.iter().map(|(group, _)| group), " or ")?;
+        list(f, self.picks.iter(), " or ")?;
         let about = if best.price.basis == Basis::Estimated { "an estimated " } else { "" };
-        write!(f, " for {} pods: {} × {about}{:.4}/h", self.pods, best.nodes, best.price.hourly)?;
+        write!(f, " for {pods}: {} × {about}{:.4}/h", best.nodes, best.price.hourly)?;
         if !best.is_usable() {
             write!(f, ", as the likeliest to work though {}", best.verdict)?;
         }
         let mut skipped = self
             .ranking
             .iter()
-            .filter(|one| one.is_passed_over() && !self.names(&one.group))
+            .filter(|one| one.is_passed_over() && !self.picks.contains(&one.group))
             .peekable();
         if skipped.peek().is_some() {
             f.write_str("; skipped ")?;

@@ -110,7 +110,11 @@ impl Store {
                 self.save_now.notify_one();
                 warn!(%group, class = %failure.diagnosis.class, failed_at = %failure.at, "{notice}");
             }
-            Notice::BackoffEnded(_) => info!("{notice}"),
+            Notice::Handover { .. } | Notice::RaiseCancelled => {
+                self.save_now.notify_one();
+                info!("{notice}");
+            }
+            Notice::BackoffEnded(_) | Notice::RuleInForce(_) => info!("{notice}"),
         }
         self.notices.send(notice).ok();
     }

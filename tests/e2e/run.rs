@@ -104,7 +104,7 @@ impl Run {
         );
         let sidecar = if matches!(case.strategy, Strategy::Rank | Strategy::Handover) {
             // Stands for the autoscaler's pod, which is where the sidecar reads its release.
-            let container = json!({"name": "main", "image": format!("cluster-autoscaler:v{}", options.version)});
+            let container = json!({"name": "main", "image": format!("cluster-autoscaler:v{}", options.version), "args": ["--grpc-expander-url=127.0.0.1:7000"]});
             let pod = json!({"metadata": {"name": "autoscaler"}, "spec": {"nodeName": "system", "containers": [container]}});
             cluster.create::<Pod>("kube-system", pod).await;
             let mut setup = Setup::new(&aws)

@@ -57,6 +57,8 @@ fn the_demo_tells_its_whole_story_in_order() {
         "has ended",
         "picked spot-m5",
         "nodes of spot-m5 are Ready",
+        "handed over: raised on-demand from 2 to 4",
+        "nodes of on-demand are Ready",
     ] {
         rest = rest
             .split_once(step)

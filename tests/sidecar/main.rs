@@ -10,6 +10,8 @@ mod faults;
 #[cfg(feature = "aws")]
 mod groups;
 #[cfg(feature = "aws")]
+mod handover;
+#[cfg(feature = "aws")]
 mod lifecycle;
 #[path = "../support/mod.rs"]
 mod support;

@@ -53,6 +53,8 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
             .map(|subnet| subnet.trim().into())
             .collect(),
         suspended: suspension(group).map(str::to_owned),
+        protected: group.new_instances_protected_from_scale_in() == Some(true)
+            && live().all(|instance| instance.protected_from_scale_in() == Some(true)),
         size: Size {
             desired,
             live: match weights {

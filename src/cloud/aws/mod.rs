@@ -85,4 +85,11 @@ impl Cloud for Aws {
             Market::OnDemand => prices::on_demand(&self.api, wanted).await,
         }
     }
+
+    async fn raise(&self, group: &GroupId, to: u32) -> Result<(), CloudError> {
+        let call =
+            self.api.autoscaling.set_desired_capacity().auto_scaling_group_name(group.as_ref());
+        let call = call.desired_capacity(to.cast_signed()).honor_cooldown(false);
+        self.api.check("autoscaling:SetDesiredCapacity", call.send().await).map(drop)
+    }
 }

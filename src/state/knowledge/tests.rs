@@ -1,10 +1,7 @@
 use std::collections::HashSet;
 
 use crate::{
-    policy::{
-        Facts,
-        fixtures::{NO_CAPACITY, Scene, offer, on_demand, spot},
-    },
+    policy::fixtures::{NO_CAPACITY, Scene, offer, on_demand, spot},
     state::Notice,
 };
 
@@ -175,8 +172,6 @@ fn facts_come_back_from_json_with_their_budget_and_backoffs() {
     scene.ask();
     scene.try_and_fail("spot-00").ask();
     scene.resize("spot-01", 2).wait(1);
-    let json = serde_json::to_string(&scene.known.facts).unwrap();
-    scene.known.facts = serde_json::from_str::<Facts>(&json).unwrap();
-    assert_eq!(scene.fail("spot-01", NO_CAPACITY).ask(), ["od"]);
+    assert_eq!(scene.restart().fail("spot-01", NO_CAPACITY).ask(), ["od"]);
     assert_eq!(scene.verdict("spot-00"), "backed-off");
 }

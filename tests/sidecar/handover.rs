@@ -1,0 +1,207 @@
+//! Writes to AWS, and holds.
+
+use serde_json::json;
+
+use crate::support::{
+    aws::{FakeAws, Fault, NO_CAPACITY, on_demand, spot},
+    cluster::FakeCluster,
+    eventually,
+    request::{Fields, offer},
+    sidecar::{Setup, Sidecar, text},
+};
+
+const BOTH: [&str; 2] = ["spot", "od"];
+
+async fn dry_spot() -> FakeAws {
+    FakeAws::with([spot("spot", "m5.large", 'a', 0.035).dry(), on_demand("od", "m5.large", 0.096)])
+        .await
+}
+
+async fn handing_over(aws: &FakeAws) -> Sidecar {
+    Setup::new(aws).args(&["--handover"]).start().await
+}
+
+async fn pick_fails(aws: &FakeAws, sidecar: &Sidecar) {
+    assert_eq!(sidecar.ask(&offer(&BOTH)).await[0], "spot");
+    aws.resize("spot", 2);
+}
+
+fn our_writes(aws: &FakeAws) -> Vec<String> {
+    let account = aws.account();
+    let ours = account.resizes.iter().filter(|resize| resize.ours);
+    ours.map(|resize| format!("{} {}→{}", resize.group, resize.from, resize.to)).collect()
+}
+
+async fn in_cluster(
+    aws: &FakeAws,
+    image: &str,
+    flag: &str,
+    pending: &[u32],
+) -> (FakeCluster, Sidecar) {
+    let cluster = FakeCluster::start().await;
+    let container = json!({"name": "main", "image": image, "args": ["--grpc-expander-url=127.0.0.1:7000", flag]});
+    cluster.objects.lock().autoscaler_pod =
+        json!({"metadata": {}, "spec": {"containers": [container]}});
+    cluster.objects.lock().pending = pending.to_vec();
+    let flags =
+        ["--handover", "--kubeconfig", "kubeconfig", "--autoscaler-pod", "kube-system/autoscaler"];
+    let sidecar =
+        Setup::new(aws).file("kubeconfig", &cluster.kubeconfig()).args(&flags).start().await;
+    (cluster, sidecar)
+}
+
+#[tokio::test]
+async fn only_the_sidecar_that_was_asked_raises_and_it_then_holds_visibly() {
+    let aws = dry_spot().await;
+    let (asked, standby) = tokio::join!(handing_over(&aws), handing_over(&aws));
+    pick_fails(&aws, &asked).await;
+    asked.until_logged("handed over: raised od from 0 to 2").await;
+    assert!(asked.ask(&offer(&BOTH)).await.is_empty());
+    assert_eq!(asked.metric(r#"holds_total{cause="nodes-coming"}"#).await, Some(1.0));
+    assert!(asked.json("/v1/decisions").await["decisions"][0]["hold"]["until"].is_string());
+
+    standby.until_group("spot", "verdict", "backed-off").await;
+    standby.until_group("od", "desired", 2).await;
+    assert_eq!(our_writes(&aws), ["od 0→2"]);
+}
+
+#[tokio::test]
+async fn without_the_flag_nothing_is_ever_written() {
+    let aws = dry_spot().await;
+    let sidecar = Setup::new(&aws).config("backoff: {capacity: {initial: 3s}}").start().await;
+    pick_fails(&aws, &sidecar).await;
+    sidecar.until_logged("has ended").await;
+    assert_eq!(aws.calls("SetDesiredCapacity"), 0);
+}
+
+#[tokio::test]
+async fn a_crash_with_the_reply_lost_repeats_no_write_and_keeps_the_hold() {
+    let aws = dry_spot().await;
+    aws.fault("SetDesiredCapacity", Fault::LoseReply);
+    let mut sidecar = handing_over(&aws).await;
+    pick_fails(&aws, &sidecar).await;
+    eventually("the write arrives", async || !our_writes(&aws).is_empty()).await;
+    sidecar.restart().await;
+    assert!(sidecar.ask(&offer(&BOTH)).await.is_empty());
+    sidecar.until_group("od", "live", 2).await;
+    assert_eq!(aws.calls("SetDesiredCapacity"), 1);
+}
+
+#[tokio::test]
+async fn a_write_that_never_arrived_is_sent_again_only_after_reading() {
+    let aws = dry_spot().await;
+    aws.fault("SetDesiredCapacity", Fault::Hang);
+    let sidecar = handing_over(&aws).await;
+    pick_fails(&aws, &sidecar).await;
+    sidecar.until_logged("got no answer").await;
+    assert_eq!(aws.calls("SetDesiredCapacity"), 1);
+    aws.account().faults.clear();
+    sidecar.until_logged("handed over").await;
+    assert_eq!(our_writes(&aws), ["od 0→2"]);
+}
+
+#[tokio::test]
+async fn when_it_may_not_write_it_says_what_it_would_have_done() {
+    for because in
+        ["--observe is on", "the write permission is missing", "the state file can't be written"]
+    {
+        let aws = dry_spot().await;
+        let mut setup = Setup::new(&aws).args(&["--handover"]);
+        match because.split(' ').nth(1) {
+            Some("write") => aws.fault("SetDesiredCapacity", Fault::Deny),
+            Some("state") => setup = setup.file("state.json", r#"{"version":99}"#),
+            _ => setup = setup.args(&["--observe"]),
+        }
+        let sidecar = setup.start().await;
+        pick_fails(&aws, &sidecar).await;
+        sidecar
+            .until_logged(&format!(
+                "would have raised od from 0 to 2, as spot failed, but {because}"
+            ))
+            .await;
+        assert_eq!(sidecar.ask(&offer(&BOTH)).await[0], "od");
+        assert!(our_writes(&aws).is_empty());
+    }
+}
+
+#[tokio::test]
+async fn observing_returns_every_option_and_records_the_pick() {
+    let sidecar = Setup::new(&dry_spot().await).args(&["--observe"]).start().await;
+    assert_eq!(sidecar.ask(&offer(&BOTH)).await, BOTH);
+    assert_eq!(sidecar.json("/v1/decisions").await["decisions"][0]["picks"], json!(["spot"]));
+}
+
+#[tokio::test]
+async fn the_autoscalers_pod_sets_the_rule_and_the_maximum() {
+    for (image, flag, rule, write) in [
+        ("ca:v1.33.0", "--nodes=0:1:od", "any-group", "od 0→1"),
+        ("ca:v1.31.5", "", "empty-or-protected", "od 0→2"),
+        ("ca:v1.36.1", "--balance-similar-node-groups", "empty-or-protected", "od 0→2"),
+    ] {
+        let aws = dry_spot().await;
+        let (_cluster, sidecar) = in_cluster(&aws, image, flag, &[0, 1, 2, 3]).await;
+        assert_eq!(sidecar.json("/v1/groups").await["handover"]["rule"], rule);
+        pick_fails(&aws, &sidecar).await;
+        sidecar.until_logged("handed over").await;
+        assert_eq!(our_writes(&aws), [write]);
+    }
+}
+
+#[tokio::test]
+async fn a_busy_group_is_raised_under_an_unknown_release_only_if_it_is_protected() {
+    for (protected, logged) in [(false, "no other option"), (true, "raised od from 1 to 3")] {
+        let aws = dry_spot().await;
+        aws.group("od").protected = protected;
+        aws.resize("od", 1);
+        let sidecar = handing_over(&aws).await;
+        sidecar.ask(&offer(&BOTH).fields(Fields::Old)).await;
+        aws.resize("spot", 2);
+        sidecar.until_logged(logged).await;
+        sidecar.until_logged("set --autoscaler-version").await;
+    }
+}
+
+#[tokio::test]
+async fn pods_that_are_gone_are_not_bought_for() {
+    let aws = dry_spot().await;
+    let (_cluster, sidecar) = in_cluster(&aws, "ca:v1.36.1", "", &[77]).await;
+    pick_fails(&aws, &sidecar).await;
+    sidecar.until_logged("no longer pending").await;
+    assert!(our_writes(&aws).is_empty());
+}
+
+#[tokio::test]
+async fn hand_over_on_a_reachable_port_must_be_acknowledged() {
+    // The refusal comes before anything is bound.
+    let output = crate::support::sidecar::command()
+        .args(["serve", "--cloud", "aws", "--handover", "--listen", "0.0.0.0:0"])
+        .output()
+        .unwrap();
+    assert!(text(&output.stderr).contains("--allow-remote-handover"), "{output:?}");
+}
+
+#[tokio::test]
+async fn scenario_13_an_annotation_makes_pods_wait_for_spot_and_a_bad_one_is_reported() {
+    let aws = dry_spot().await;
+    aws.group("spot").log("Failed", NO_CAPACITY, jiff::Timestamp::now());
+    let sidecar = Sidecar::on(&aws).await;
+    let waiting =
+        |pods, wait| offer(&BOTH).pods(pods).annotated("spot-expander.io/wait-for-spot", wait);
+    assert!(sidecar.ask(&waiting(0..4, "5m")).await.is_empty());
+    assert_eq!(sidecar.ask(&waiting(10..14, "a while")).await, ["od"]);
+    sidecar.until_logged("write a duration up to 1h").await;
+}
+
+#[tokio::test]
+async fn scenario_14_preferred_affinity_breaks_a_tie_and_only_a_tie() {
+    let prices = [("a", 0.0350), ("b", 0.0355), ("c", 0.05)];
+    let aws = FakeAws::with(
+        prices.map(|(name, price)| spot(name, &format!("{name}5.large"), 'a', price)),
+    )
+    .await;
+    let sidecar = Sidecar::on(&aws).await;
+    let preferring =
+        |group| offer(&["a", "b", "c"]).preferring("disk", "ssd").labelled(group, "disk", "ssd");
+    assert_eq!(sidecar.ask(&preferring("b")).await, ["b"]);
+    assert_eq!(sidecar.ask(&preferring("c")).await, ["a", "b"]);
+}
