@@ -18,7 +18,7 @@ use axum::{body::Body, response::Response, routing::post};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use support::{
-    aws::{FakeAws, spot},
+    cloud::{FakeCloud, spot},
     eventually,
     request::{Client, framed, offer},
     sidecar::Sidecar,
@@ -43,7 +43,7 @@ async fn main() -> ExitCode {
         let zone = ['a', 'b', 'c', 'd'][n as usize % 4];
         spot(name, &format!("m{}.large", n / 4), zone, 0.02 + f64::from(n) / 1e4)
     });
-    let sidecar = Sidecar::on(&FakeAws::with(groups).await).await;
+    let sidecar = Sidecar::on(&FakeCloud::with(groups).await).await;
     eventually("every group is read", async || {
         tokio::time::sleep(Duration::from_secs(1)).await;
         sidecar.get("/v1/groups").await.matches(r#""verdict":"eligible""#).count() == names.len()
@@ -87,7 +87,7 @@ async fn main() -> ExitCode {
         println!(
             "| {size:.0} MiB | {theirs:.1} ms | {ours:.1} ms | {ratio:.2} | {peak:.0} MiB | {after:.0} MiB |"
         );
-        met &= ratio <= 1.5 && peak < 1.25 * size + 64.0;
+        met &= ratio <= 1.5 && peak < 1.25 * size + 64.0 && after < idle + 16.0;
     }
     futures::future::join_all((0..AT_ONCE).map(|_| time(&sidecar.client, &request))).await;
     println!("\npeak with {AT_ONCE} of the largest at once: {:.0} MiB", sidecar.memory("VmHWM"));

@@ -15,7 +15,7 @@ use crate::{
 const STALE_AFTER: Duration = Duration::from_mins(3);
 
 #[derive(Serialize)]
-pub struct Groups {
+pub struct Fleet {
     groups: Vec<Group>,
     problems: Vec<Problem>,
     handover: Handover,
@@ -54,7 +54,7 @@ struct Failure {
     message: String,
 }
 
-pub fn view(store: &Store, now: Timestamp) -> Groups {
+pub fn view(store: &Store, now: Timestamp) -> Fleet {
     let mut groups: Vec<_> = store.read(|known| {
         let candidates = known.facts.fleet.keys().map(|id| Candidate::new(id.clone(), 1)).collect();
         let offer = Offer { pods: Vec::new(), candidates };
@@ -67,7 +67,7 @@ pub fn view(store: &Store, now: Timestamp) -> Groups {
     let (mode, rule) =
         store.read(|known| (known.settings.handover.mode, Rule::under(&known.facts.caller)));
     let handover = Handover { mode, rule: rule.name(), reason: rule.to_string() };
-    Groups { groups, problems: store.calls.problems(), handover }
+    Fleet { groups, problems: store.calls.problems(), handover }
 }
 
 fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {

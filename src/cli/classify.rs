@@ -34,9 +34,12 @@ pub struct Classify {
 impl Classify {
     pub fn run(self) -> anyhow::Result<()> {
         let settings = Config::load(self.config.as_deref())?.settings;
-        let diagnosis = match self.cloud {
-            CloudName::Aws => classify::aws(self.code.as_deref(), &self.message),
+        let classify = match self.cloud {
+            CloudName::Aws => classify::aws,
+            CloudName::Azure => classify::azure,
+            CloudName::Gcp => classify::gcp,
         };
+        let diagnosis = classify(self.code.as_deref(), &self.message);
         let (scope, backoff) = match settings.backoff.get(&diagnosis.class) {
             Some(timing) => (
                 scope(&diagnosis),
@@ -61,6 +64,7 @@ fn scope(said: &Diagnosis) -> String {
         Reach::Quota => {
             format!("quota ({market}, every family counted with {types}, the whole region)")
         }
+        Reach::Market => format!("quota ({market}, every instance type, the whole region)"),
         Reach::Subnet => format!("subnet ({})", or(said.subnet.as_ref(), "the launch's")),
         Reach::Group => "group (only the one that failed)".to_owned(),
     }

@@ -13,9 +13,10 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::sidecar::{self, Sidecar};
 use crate::{
-    cloud::Cloud,
+    cloud::{self, Cloud},
     cluster::{Cluster, ClusterSource},
     config::{CloudName, Config, LogFlags, LogFormat, ServeFlags},
+    policy::Mode,
     state::Store,
 };
 
@@ -38,9 +39,17 @@ impl Serve {
         flags.apply(&mut config.settings)?;
         let store = sidecar::open_store(&flags.state_dir, config.settings)?;
         store.update(|known| known.facts.caller.release = flags.autoscaler_version);
+        let cloud = connect_cloud(&flags, &store).await?;
+        let mode = store.read(|known| known.settings.handover.mode);
+        if mode != Mode::Off && cloud.raiser().is_none() {
+            info!(
+                "--handover changes nothing on this cloud: cluster-autoscaler reacts in about 10 s here"
+            );
+            store.update(|known| known.settings.handover.mode = Mode::Off);
+        }
         let parts = sidecar::Parts {
             autoscaler_pod: flags.autoscaler_pod(),
-            cloud: connect_cloud(&flags, &store).await?,
+            cloud,
             cluster: connect_cluster(&flags, &store).await?,
             store,
             intervals: config.intervals,
@@ -66,17 +75,16 @@ impl Serve {
 
 async fn connect_cloud(flags: &ServeFlags, store: &Store) -> anyhow::Result<Arc<dyn Cloud>> {
     let (specs, calls) = (&flags.node_group_auto_discovery, Arc::clone(&store.calls));
-    match flags.cloud {
+    Ok(match flags.cloud {
         #[cfg(feature = "aws")]
-        CloudName::Aws => {
-            use crate::cloud::aws::{Aws, Discovery};
-            Ok(Arc::new(Aws::connect(Discovery::parse(specs)?, calls).await?))
-        }
-        #[cfg(not(feature = "aws"))]
-        CloudName::Aws => {
-            anyhow::bail!("this build leaves out that cloud: rebuild with its cargo feature")
-        }
-    }
+        CloudName::Aws => Arc::new(cloud::aws::Aws::connect(specs, calls).await?),
+        #[cfg(feature = "azure")]
+        CloudName::Azure => Arc::new(cloud::azure::Azure::connect(specs, calls)?),
+        #[cfg(feature = "gcp")]
+        CloudName::Gcp => Arc::new(cloud::gcp::Gcp::connect(specs, calls).await?),
+        #[cfg(not(all(feature = "aws", feature = "azure", feature = "gcp")))]
+        _ => anyhow::bail!("this build leaves that cloud out: rebuild with its cargo feature"),
+    })
 }
 
 async fn connect_cluster(

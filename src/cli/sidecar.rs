@@ -79,6 +79,7 @@ impl Sidecar {
         sidecar.keep(Arc::clone(&poller).keep_watching());
         sidecar.keep(Arc::clone(&poller).keep_pricing());
         sidecar.keep(Arc::clone(&poller).keep_handing_over(parts.cluster.clone()));
+        sidecar.keep(Arc::clone(&poller).keep_scoring());
         sidecar.keep(poller.keep_meeting_strangers());
         sidecar.keep(Arc::clone(store).keep_saving());
         sidecar.keep(certificates.keep_fresh(Arc::clone(&store.metrics)));
@@ -125,4 +126,25 @@ async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<(TcpListener, S
         .with_context(|| format!("can't listen on {address} ({flag})"))?;
     let bound = listener.local_addr()?;
     Ok((listener, bound))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_dies_or_ends_is_a_fault() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut sidecar = Sidecar {
+            address: ([127, 0, 0, 1], 0).into(),
+            store: open_store(dir.path(), Settings::default()).unwrap(),
+            tasks: JoinSet::new(),
+            shutdown: oneshot::channel().0,
+        };
+        sidecar.keep(std::future::pending());
+        sidecar.keep(async { panic!("a bug") });
+        assert_eq!(sidecar.fault().await.to_string(), "a background task died");
+        sidecar.keep(async {});
+        assert_eq!(sidecar.fault().await.to_string(), "a background task ended");
+    }
 }

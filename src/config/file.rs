@@ -41,6 +41,7 @@ struct Root {
     budget: BudgetKeys,
     launch_timeout: Option<Span>,
     tie_tolerance: Option<Percent>,
+    availability_weight: Option<Percent>,
     #[serde(with = "OrEmpty")]
     prices: PriceKeys,
     #[serde(with = "OrEmpty")]
@@ -152,6 +153,7 @@ impl Config {
             budget,
             launch_timeout,
             tie_tolerance,
+            availability_weight,
             prices,
             tiers,
             polling,
@@ -192,6 +194,7 @@ impl Config {
             *setting = count.map_or(*setting, |count| count.0);
         }
         settings.tie_tolerance = tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
+        settings.availability_weight = availability_weight.map_or(0.0, |percent| percent.0);
         settings.ceiling = prices.ceiling.map(|price| price.0);
         settings.price_rules = prices
             .overrides

@@ -15,6 +15,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum CloudName {
     Aws,
+    Azure,
+    Gcp,
 }
 
 #[derive(Debug, Args)]
@@ -64,7 +66,7 @@ pub struct ServeFlags {
     pub config: Option<PathBuf>,
 
     /// Which groups to read ahead of requests, in cluster-autoscaler's syntax; may be repeated
-    /// [default: asg:tag=k8s.io/cluster-autoscaler/enabled]
+    /// [default on AWS: asg:tag=k8s.io/cluster-autoscaler/enabled]
     #[arg(long, env = "SPOT_EXPANDER_NODE_GROUP_AUTO_DISCOVERY", value_name = "SPEC")]
     pub node_group_auto_discovery: Vec<String>,
 

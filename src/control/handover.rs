@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::Poller;
-use crate::{cluster::Cluster, model::GroupId};
+use crate::{cluster::Cluster, model::GroupId, policy::handover::Raise};
 
 /// Looks only at memory, so it can be frequent.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// After anything that called the cloud.
-const REST: Duration = Duration::from_secs(1);
+/// Each try also lists pods, which an outage of the cloud must not turn into a flood.
+const AFTER_FAILED_READ: Duration = Duration::from_secs(4);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Poller {
@@ -20,7 +20,7 @@ impl Poller {
             match self.store.read(|known| known.handover_due(Timestamp::now())) {
                 Some(groups) => {
                     self.hand_over(&groups, cluster.as_ref()).await;
-                    self.pace.pause(REST).await;
+                    self.pace.pause(self.cloud.round()).await;
                 }
                 None => tokio::time::sleep(CHECK_EVERY).await,
             }
@@ -28,11 +28,15 @@ impl Poller {
     }
 
     async fn hand_over(&self, groups: &[GroupId], cluster: Option<&Cluster>) -> Option<()> {
+        let raiser = self.cloud.raiser()?;
         let pending = match cluster {
             Some(cluster) => cluster.pending_pods().await,
             None => None,
         };
-        self.read_groups(groups).await.ok()?;
+        if self.read_groups(groups).await.is_err() {
+            tokio::time::sleep(AFTER_FAILED_READ).await;
+            return None;
+        }
         let intent = self.store.update(|known| known.intend(pending.as_ref(), Timestamp::now()))?;
         if !matches!(timeout(SAVE_TIMEOUT, self.store.save()).await, Ok(Ok(()))) {
             self.store.update(|known| known.not_saved(intent));
@@ -41,7 +45,8 @@ impl Poller {
         self.store
             .update(|known| known.facts.commit(&intent.raise, Timestamp::now()))
             .then_some(())?;
-        let result = self.pace.heed(self.cloud.raise(&intent.raise.group, intent.raise.to).await);
+        let Raise { group, from, to, .. } = &intent.raise;
+        let result = self.pace.heed(raiser.raise(group, *from, *to).await);
         self.store.update(|known| known.written(intent, result.map_err(|error| error.outcome)));
         Some(())
     }

@@ -1,5 +1,6 @@
 //! The loops that call the cloud. Each runs until the process ends.
 
+mod availability;
 mod handover;
 mod pace;
 mod poller;

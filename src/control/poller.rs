@@ -14,7 +14,9 @@ use crate::{
     state::Store,
 };
 
-const ROUND: Duration = Duration::from_secs(1);
+const CHECK_PRICES_EVERY: Duration = Duration::from_secs(1);
+/// A first read is not kept open for a price list that takes longer.
+const WAIT_FOR_PRICES: Duration = Duration::from_secs(1);
 const FIRST_READS_AT_ONCE: usize = 8;
 /// One call's worth on AWS. Any more are left to discovery.
 const MOST_WATCHED: usize = 100;
@@ -46,13 +48,14 @@ impl Poller {
             if self.discover().await.is_ok() {
                 interval = self.intervals.groups;
                 let unread = self.store.read(|known| self.schedule.lock().unread(&known.facts));
-                self.read_histories(&unread).await;
+                self.first_read(&unread).await;
+                self.store.acquaintances.met(&unread);
             }
             self.pace.pause(interval).await;
         }
     }
 
-    /// The groups where something is happening, every second.
+    /// The groups where something is happening, as often as the cloud allows.
     pub async fn keep_watching(self: Arc<Self>) {
         loop {
             let watched = self.store.read(|known| polling::watched(&known.facts, Timestamp::now()));
@@ -63,20 +66,14 @@ impl Poller {
                 .read(|known| self.schedule.lock().failures_due(&known.facts, Timestamp::now()));
             join_all(due.iter().map(|id| self.read_failures(id))).await;
             self.store.update(|known| known.review(Timestamp::now()));
-            self.pace.pause(ROUND).await;
+            self.pace.pause(self.cloud.round()).await;
         }
     }
 
-    /// Also closes the first read of groups that discovery found, since prices come last.
     pub async fn keep_pricing(self: Arc<Self>) {
         loop {
-            let ready: Vec<_> = self.store.read(|known| {
-                let schedule = self.schedule.lock();
-                known.facts.fleet.keys().filter(|id| schedule.has_tried(id)).cloned().collect()
-            });
-            self.read_prices().await;
-            self.store.acquaintances.met(&ready);
-            tokio::time::sleep(ROUND).await;
+            Arc::clone(&self).read_prices().await;
+            tokio::time::sleep(CHECK_PRICES_EVERY).await;
         }
     }
 
@@ -93,7 +90,7 @@ impl Poller {
                         known.facts.fleet.get(id).is_some_and(|one| !one.failures_known)
                     });
                 });
-                tokio::join!(self.read_histories(&unread), self.read_prices());
+                self.first_read(&unread).await;
             }
             self.store.acquaintances.met(&strangers);
         }
@@ -140,6 +137,13 @@ impl Poller {
         Ok(ids)
     }
 
+    /// A price list that is slow goes on loading in the background.
+    async fn first_read(self: &Arc<Self>, ids: &[GroupId]) {
+        let prices =
+            tokio::time::timeout(WAIT_FOR_PRICES, tokio::spawn(Arc::clone(self).read_prices()));
+        let ((), _) = tokio::join!(self.read_histories(ids), prices);
+    }
+
     /// A burst that stops at the first error. One read goes ahead alone, so that a missing
     /// permission costs one call.
     async fn read_histories(&self, ids: &[GroupId]) {
@@ -166,7 +170,7 @@ impl Poller {
         read.map(|_| self.store.metrics.read("failures", began))
     }
 
-    async fn read_prices(&self) {
+    async fn read_prices(self: Arc<Self>) {
         join_all(self.prices.iter().map(|reader| reader.read_if_due(&*self.cloud, &self.store)))
             .await;
     }

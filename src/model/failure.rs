@@ -80,6 +80,7 @@ impl Diagnosis {
 pub enum Reach {
     Pool,
     Quota,
+    Market,
     Subnet,
     Group,
 }
@@ -89,7 +90,12 @@ pub enum Reach {
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
     Pool(Pool),
-    Quota { market: Market, quota: Quota },
+    Quota {
+        market: Market,
+        quota: Quota,
+    },
+    /// Everything in the region that is bought this way.
+    Market(Market),
     Subnet(Subnet),
     Group(GroupId),
 }
@@ -101,6 +107,7 @@ impl fmt::Display for Scope {
                 write!(f, "{market} {instance_type} in {zone}")
             }
             Self::Quota { market, quota } => write!(f, "{market} quota {quota}"),
+            Self::Market(market) => write!(f, "the region's {market} quota"),
             Self::Subnet(subnet) => write!(f, "subnet {subnet}"),
             Self::Group(group) => write!(f, "group {group}"),
         }

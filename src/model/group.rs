@@ -18,7 +18,8 @@ pub struct NodeGroup {
     /// A lowered size terminates none of its machines, present or future.
     pub protected: bool,
     pub size: Size,
-    pub instances: BTreeSet<InstanceId>,
+    /// The live machines; `None` where they could not be listed.
+    pub instances: Option<BTreeSet<InstanceId>>,
 }
 
 impl NodeGroup {
@@ -52,6 +53,8 @@ pub struct Size {
     pub desired: u32,
     /// Launched, and not on the way out.
     pub live: u32,
+    /// Machines that failed, still count towards `desired`, and will not be tried again.
+    pub failed: u32,
     pub max: u32,
     /// The sizes count weights, vCPUs or memory instead of machines.
     pub weighted: bool,
@@ -60,6 +63,11 @@ pub struct Size {
 impl Size {
     pub fn shortfall(self) -> u32 {
         self.desired.saturating_sub(self.live)
+    }
+
+    /// The machines that the cloud is still trying to launch.
+    pub fn owed(self) -> u32 {
+        self.shortfall().saturating_sub(self.failed)
     }
 }
 

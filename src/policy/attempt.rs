@@ -68,6 +68,8 @@ pub struct Progress {
     pub launched: u32,
     /// The same as `launched` where no cluster can be read.
     pub ready: u32,
+    /// Whether the group has gained any node at all since, for this attempt or another.
+    pub any_joined: bool,
 }
 
 impl Attempt {
@@ -80,8 +82,8 @@ impl Attempt {
             spot: markets.any(|(market, _)| market == Market::Spot),
             pods,
             work,
-            before: before.instances.clone(),
-            ahead: before.size.shortfall(),
+            before: before.instances.clone().unwrap_or_default(),
+            ahead: before.size.owed(),
             ours: None,
             outcome: Outcome::Pending,
         }
@@ -97,7 +99,7 @@ impl Attempt {
     }
 
     pub fn progress(&self, group: &NodeGroup, ready: Option<&HashSet<InstanceId>>) -> Progress {
-        let new = || group.instances.difference(&self.before);
+        let new = || group.instances.iter().flat_map(|all| all.difference(&self.before));
         let arrived = new().count() as u32;
         let joined = new().filter(|id| ready.is_none_or(|ready| ready.contains(id))).count() as u32;
         let launched = if group.size.weighted && arrived > 0 {
@@ -105,10 +107,8 @@ impl Attempt {
         } else {
             arrived.saturating_sub(self.ahead).min(self.nodes)
         };
-        Progress {
-            launched,
-            ready: if joined == arrived { launched } else { joined.min(launched) },
-        }
+        let ready = if joined == arrived { launched } else { joined.min(launched) };
+        Progress { launched, ready, any_joined: joined > 0 }
     }
 
     /// Whether the cloud has stopped being asked for nodes that this still lacks.
@@ -124,7 +124,7 @@ impl Attempt {
     /// The nodes that it has failed to bring. Once cluster-autoscaler has put a failed group's
     /// size back there are none, because it then asks again by itself.
     pub fn missing(&self, group: &NodeGroup, ready: Option<&HashSet<InstanceId>>) -> u32 {
-        let Progress { launched, ready } = self.progress(group, ready);
+        let Progress { launched, ready, .. } = self.progress(group, ready);
         let absent = self.nodes.saturating_sub(launched);
         match self.outcome {
             Outcome::Failed { class, .. } => {

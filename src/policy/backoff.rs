@@ -107,6 +107,7 @@ impl Backoffs {
             find(Scope::Group(group.id.clone())),
             subnets.and_then(|all| all.into_iter().min_by_key(|(_, known)| known.until)),
             pool.and_then(|(_, pool)| find(Scope::Pool(pool.clone()))),
+            pool.and_then(|(_, pool)| find(Scope::Market(pool.market))),
             pool.and_then(|(machine, pool)| {
                 find(Scope::Quota { market: pool.market, quota: machine.quota.clone() })
             }),
@@ -163,6 +164,7 @@ fn scopes(group: &NodeGroup, said: &Diagnosis) -> Vec<Scope> {
             let named = |subnet: &&_| said.subnet.as_ref().is_none_or(|named| named == *subnet);
             group.subnets.iter().filter(named).cloned().map(Scope::Subnet).collect()
         }
+        Reach::Market => vec![Scope::Market(market)],
         Reach::Group => Vec::new(),
     };
     if scopes.is_empty() {

@@ -91,7 +91,10 @@ impl Scene {
     pub fn launch(&mut self, id: &str, machines: u32) -> &mut Self {
         self.edit(id, |group| {
             let numbers = group.size.live..group.size.live + machines;
-            group.instances.extend(numbers.map(|number| format!("{id}/{number}").as_str().into()));
+            group
+                .instances
+                .get_or_insert_default()
+                .extend(numbers.map(|number| format!("{id}/{number}").as_str().into()));
             group.size.live += machines;
         })
     }

@@ -26,6 +26,8 @@ pub struct Tracked {
     #[serde(skip)]
     pub read_since_start: bool,
     pub last_failure: Option<LaunchFailure>,
+    /// The cloud's own chance of a spot launch, from 0 to 1, and when it said so.
+    pub availability: Option<(f64, Timestamp)>,
     shortage: Option<Shortage>,
 }
 
@@ -47,6 +49,7 @@ impl Tracked {
             failures_known: false,
             read_since_start: true,
             last_failure: None,
+            availability: None,
         }
     }
 

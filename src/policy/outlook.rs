@@ -1,11 +1,13 @@
 //! Whether a group would launch, leaving cost aside.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{Facts, Settings, Tracked};
-use crate::model::{FailureClass, Machine, Market, NodeGroup, Pool, Scope};
+use crate::model::{FailureClass, Machine, Market, Moment, NodeGroup, Pool, Scope};
+
+const FORECAST_LASTS: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outlook {
@@ -87,7 +89,13 @@ impl Facts {
             if ways.is_empty() {
                 ways.push(None);
             }
-            let risks = ways.iter().map(|&way| self.backoffs.risk(group, way, settings, now));
+            let forecast = of
+                .availability
+                .filter(|(_, at)| market == Market::Spot && now.after(*at) < FORECAST_LASTS);
+            let warned =
+                forecast.map_or(0.0, |(chance, _)| settings.availability_weight * (1.0 - chance));
+            let risks =
+                ways.iter().map(|&way| self.backoffs.risk(group, way, settings, now).max(warned));
             risk += risks.sum::<f64>() / ways.len() as f64 * f64::from(share) / f64::from(nodes);
             let blocks: Option<Vec<_>> =
                 ways.iter().map(|&way| self.block(group, way, now)).collect();

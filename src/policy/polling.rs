@@ -49,11 +49,7 @@ pub fn watched(facts: &Facts, now: Timestamp) -> BTreeSet<GroupId> {
 impl Schedule {
     /// The groups whose failure history this process has yet to ask for.
     pub fn unread(&self, facts: &Facts) -> Vec<GroupId> {
-        facts.fleet.keys().filter(|id| !self.has_tried(id)).cloned().collect()
-    }
-
-    pub fn has_tried(&self, group: &GroupId) -> bool {
-        self.failures_tried_at.contains_key(group)
+        facts.fleet.keys().filter(|id| !self.failures_tried_at.contains_key(id)).cloned().collect()
     }
 
     /// The groups whose failures to read in this round.

@@ -113,7 +113,7 @@ impl ScaleUps {
     /// group, oldest first. Returns whether some of it is left unexplained.
     pub fn resized(&mut self, before: &NodeGroup, desired: u32) -> bool {
         let mut rise = desired.saturating_sub(before.size.desired);
-        let mut ahead = before.size.shortfall();
+        let mut ahead = before.size.owed();
         for attempt in self.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts) {
             let awaited = attempt.group == before.id && attempt.is_in_doubt();
             if let Some(write) = &mut attempt.ours
@@ -191,7 +191,9 @@ impl ScaleUps {
                 scale_up.named.clear();
             }
             for attempt in &mut scale_up.attempts {
-                let Some(known) = fleet.get(&attempt.group) else { continue };
+                let listed =
+                    fleet.get(&attempt.group).filter(|known| known.group.instances.is_some());
+                let Some(known) = listed else { continue };
                 let progress = attempt.progress(&known.group, ready);
                 let overdue = known.read_at.after(attempt.at) >= settings.launch_timeout;
                 match attempt.outcome {
@@ -208,7 +210,7 @@ impl ScaleUps {
                             charge(attempt, &scale_up.offer).filter(|_| attempt.ours.is_none()),
                         );
                     }
-                    Outcome::Pending if overdue && progress.ready == 0 => {
+                    Outcome::Pending if overdue && !progress.any_joined => {
                         developments.push(Development::TimedOut(attempt.group.clone()));
                     }
                     Outcome::Pending | Outcome::Failed { .. } => {}

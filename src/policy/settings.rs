@@ -23,6 +23,8 @@ pub struct Settings {
     pub launch_timeout: Duration,
     /// Options within this fraction of the best are all returned.
     pub tie_tolerance: f64,
+    /// The risk of a group that the cloud gives no chance. At zero, the cloud isn't asked.
+    pub availability_weight: f64,
     pub ceiling: Option<HourlyPrice>,
     pub price_rules: Vec<PriceRule>,
     pub tiers: Vec<Tier>,
@@ -73,6 +75,7 @@ impl Default for Settings {
             wait: minutes(3),
             launch_timeout: minutes(6),
             tie_tolerance: 0.03,
+            availability_weight: 0.0,
             ceiling: None,
             price_rules: Vec::new(),
             tiers: Vec::new(),
@@ -184,7 +187,7 @@ impl Pattern {
         Regex::new(&format!("^(?:{pattern})$")).map(Self)
     }
 
-    fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         self.0.is_match(name)
     }
 }

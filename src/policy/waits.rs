@@ -56,7 +56,7 @@ impl Waits {
             let tier = settings.tiers.get(settings.tier_of(candidate));
             let Some(patience) = tier.and_then(|tier| tier.wait_for_spot) else { continue };
             self.each(&offer.keys(&candidate.pods), |wait| {
-                wait.patience = wait.patience.or(Some(patience))
+                wait.patience = wait.patience.or(Some(patience));
             });
         }
     }

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use super::{Actor, Group, World};
 use crate::{
-    cloud::{Cloud, CloudError, Wanted},
-    model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, PriceKey},
+    cloud::{Cloud, CloudError, Quotes, Raiser, Wanted},
+    model::{GroupId, LaunchFailure, Market, NodeGroup},
 };
 
 #[async_trait]
@@ -29,15 +29,18 @@ impl Cloud for Mutex<World> {
         Ok(self.lock().group(&group.id).map(|group| group.failures.clone()).unwrap_or_default())
     }
 
-    async fn prices(
-        &self,
-        _: Market,
-        _: &Wanted,
-    ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+    async fn prices(&self, _: Market, _: &Wanted) -> Result<Quotes, CloudError> {
         Ok(self.lock().groups.iter().filter_map(Group::quote).collect())
     }
 
-    async fn raise(&self, group: &GroupId, to: u32) -> Result<(), CloudError> {
+    fn raiser(&self) -> Option<&dyn Raiser> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Raiser for Mutex<World> {
+    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> Result<(), CloudError> {
         self.lock().resize(group, to, Actor::Sidecar, Timestamp::now());
         Ok(())
     }

@@ -115,8 +115,14 @@ impl Group {
             subnets: Vec::new(),
             suspended: None,
             protected: false,
-            size: Size { desired: self.desired, live: self.live(), max: self.max, weighted: false },
-            instances: self.nodes.iter().map(|node| node.id.clone()).collect(),
+            size: Size {
+                desired: self.desired,
+                live: self.live(),
+                failed: 0,
+                max: self.max,
+                weighted: false,
+            },
+            instances: Some(self.nodes.iter().map(|node| node.id.clone()).collect()),
         }
     }
 

@@ -22,6 +22,8 @@ pub enum CallOutcome {
     Throttled,
     /// The cloud said no, so nothing happened.
     Refused,
+    /// A write was not applied, because what it changes had changed since we read it.
+    Conflict,
     /// No usable answer. The call may or may not have taken effect.
     Failed,
 }
@@ -32,6 +34,7 @@ impl CallOutcome {
             Self::Denied => "denied",
             Self::Throttled => "throttled",
             Self::Refused => "refused",
+            Self::Conflict => "conflict",
             Self::Failed => "failed",
         }
     }
@@ -95,7 +98,7 @@ impl Calls {
                 );
             }
             CallOutcome::Throttled => warn!(action, "throttled; reading less often"),
-            CallOutcome::Refused | CallOutcome::Failed => {
+            CallOutcome::Refused | CallOutcome::Conflict | CallOutcome::Failed => {
                 warn!(action, cause = message, "call failed; going on with what is known");
             }
         }

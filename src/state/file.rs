@@ -95,3 +95,22 @@ pub fn write_atomically(
         io::Error::new(error.kind(), format!("can't write {}: {error}", path.display()))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Whatever the first release stored is still there once it has been opened and saved again.
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let stored = include_str!("../../tests/fixtures/state-1.json");
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("state.json"), stored).unwrap();
+        let (file, facts) = StateFile::open(dir.path());
+        file.write(&facts).unwrap();
+        let saved: Value = serde_json::from_slice(&fs::read(&file.path).unwrap()).unwrap();
+        assert_eq!(saved, serde_json::from_str::<Value>(stored).unwrap());
+    }
+}

@@ -69,6 +69,7 @@ impl Knowledge {
                 reject(Rejection::GiveUp, "the write permission is missing")
             }
             Err(CallOutcome::Refused) => reject(Rejection::TryAnotherGroup, "the cloud refused"),
+            Err(CallOutcome::Conflict) => reject(Rejection::TryAgain, "the group had just changed"),
             Err(CallOutcome::Throttled) => reject(Rejection::TryAgain, "the cloud is throttling"),
         };
         self.notices.push(Notice::Handover { failed, outcome });

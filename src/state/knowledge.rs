@@ -142,6 +142,13 @@ impl Knowledge {
         }
     }
 
+    pub fn availability_read(&mut self, groups: &[GroupId], chance: Option<f64>, now: Timestamp) {
+        let chance = chance.filter(|chance| (0.0..=1.0).contains(chance));
+        for (_, known) in self.facts.fleet.iter_mut().filter(|(id, _)| groups.contains(id)) {
+            known.availability = chance.map(|chance| (chance, now));
+        }
+    }
+
     /// Lets time pass.
     pub fn review(&mut self, now: Timestamp) {
         let Facts { scale_ups, fleet, ready, .. } = &mut self.facts;

@@ -54,7 +54,7 @@ impl fmt::Display for Notice {
             Self::Failed { group, failure, skipped_for } => {
                 write!(f, "{group} failed to launch ({})", failure.diagnosis.class)?;
                 if let Some(skipped_for) = skipped_for {
-                    write!(f, " and is skipped for {}", brief(*skipped_for))?;
+                    write!(f, " and is skipped for up to {}", brief(*skipped_for))?;
                 }
                 write!(f, ": {}", failure.message)
             }

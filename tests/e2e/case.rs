@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{
     run::Outcome,
-    support::aws::{Group, NO_CAPACITY, on_demand, spot},
+    support::cloud::{Group, NO_CAPACITY, on_demand, spot},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

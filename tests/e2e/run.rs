@@ -12,7 +12,7 @@ use crate::{
     case::{Case, Strategy, Twist},
     control_plane::{ControlPlane, free_port, spawn},
     support::{
-        aws::{FakeAws, Launches, Resize},
+        cloud::{FakeCloud, Launches, Resize},
         sidecar::{Setup, Sidecar},
     },
 };
@@ -41,7 +41,7 @@ pub struct Settled {
 
 struct Run {
     case: Case,
-    aws: FakeAws,
+    aws: FakeCloud,
     cluster: ControlPlane,
     sidecar: Option<Sidecar>,
     pods: u32,
@@ -91,7 +91,7 @@ pub async fn run(options: &Options, case: Case, number: u32) -> Outcome {
 
 impl Run {
     async fn start(options: &Options, case: Case) -> Self {
-        let aws = FakeAws::with(case.groups()).await;
+        let aws = FakeCloud::with(case.groups()).await;
         aws.account().launch_delay = LAUNCH;
         let mut cluster = ControlPlane::start().await;
         cluster.add_node("system", "aws:///us-east-1a/i-00000000000000000", 1).await;

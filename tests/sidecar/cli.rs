@@ -25,7 +25,7 @@ fn classify_prints_the_class_then_scope_and_backoff() {
 fn every_row_of_a_corpus_gets_its_class() {
     let corpus = std::fs::read_to_string(std::env::var("FAILURE_CORPUS").unwrap()).unwrap();
     let rows = corpus.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let rows: Vec<_> = rows.filter(|row| row["cloud"] == "aws").collect();
+    let rows: Vec<_> = rows.collect();
     assert!(!rows.is_empty());
     for row in rows {
         let plain = vec![

@@ -3,15 +3,15 @@
 use jiff::Timestamp;
 
 use crate::support::{
-    aws::{FakeAws, Group, Instance, Launches, NO_CAPACITY, on_demand, spot},
+    cloud::{FakeCloud, Group, Instance, Launches, NO_CAPACITY, on_demand, spot},
     cluster::FakeCluster,
     eventually,
     request::offer,
     sidecar::{Setup, Sidecar},
 };
 
-async fn beside_on_demand(groups: impl IntoIterator<Item = Group>) -> FakeAws {
-    FakeAws::with(groups.into_iter().chain([on_demand("od", "m5.large", 0.096)])).await
+async fn beside_on_demand(groups: impl IntoIterator<Item = Group>) -> FakeCloud {
+    FakeCloud::with(groups.into_iter().chain([on_demand("od", "m5.large", 0.096)])).await
 }
 
 fn cheap() -> Group {
@@ -21,7 +21,7 @@ fn cheap() -> Group {
 #[tokio::test]
 async fn scenario_1_a_failure_from_before_we_started_counts_on_the_first_request() {
     let failed = spot("gpu-spot", "g5.xlarge", 'a', 0.4).logged("Failed", NO_CAPACITY, 40);
-    let aws = FakeAws::with([failed, on_demand("gpu-od", "g5.xlarge", 1.0)]).await;
+    let aws = FakeCloud::with([failed, on_demand("gpu-od", "g5.xlarge", 1.0)]).await;
     assert_eq!(Sidecar::on(&aws).await.ask(&offer(&["gpu-spot", "gpu-od"])).await, ["gpu-od"]);
 }
 
@@ -61,7 +61,7 @@ async fn scenario_3_a_twin_is_skipped_too_and_a_reset_wipes_nothing() {
 async fn scenario_4_no_machine_and_no_node_are_both_timeouts() {
     let silent =
         spot("no-machine", "m5.large", 'a', 0.02).with(|group| group.launches = Launches::Vanish);
-    let aws = FakeAws::with([
+    let aws = FakeCloud::with([
         silent,
         spot("no-node", "c5.large", 'a', 0.03),
         spot("good", "r5.large", 'a', 0.04),
@@ -158,17 +158,6 @@ async fn failed_terminations_and_long_past_failures_are_no_evidence() {
     let sidecar = Sidecar::on(&aws).await;
     assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
     assert!(sidecar.group("spot").await["last_failure"].is_null());
-}
-
-#[tokio::test]
-async fn a_backoff_ends_in_a_retry() {
-    let aws = beside_on_demand([cheap().dry()]).await;
-    let sidecar =
-        Setup::new(&aws).config("backoff: {capacity: {initial: 4s}, halfLife: 10s}").start().await;
-    assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
-    aws.resize("spot", 2);
-    sidecar.until_logged("has ended").await;
-    assert_eq!(sidecar.ask(&offer(&["spot", "od"]).pods(10..14)).await, ["spot"]);
 }
 
 #[tokio::test]

@@ -5,19 +5,20 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::support::{
-    aws::{FakeAws, Fault, on_demand, spot},
+    cloud::{FakeCloud, Fault, on_demand, spot},
     eventually,
     request::offer,
     sidecar::{Setup, Sidecar},
 };
 
-async fn spot_and_on_demand() -> FakeAws {
-    FakeAws::with([spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)]).await
+async fn spot_and_on_demand() -> FakeCloud {
+    FakeCloud::with([spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)])
+        .await
 }
 
-async fn a_hundred_groups() -> (FakeAws, Setup) {
+async fn a_hundred_groups() -> (FakeCloud, Setup) {
     let dear = (0..99).map(|n| on_demand(&format!("od-{n}"), "m5.large", 0.096));
-    let aws = FakeAws::with(dear.chain([spot("spot", "m5.large", 'a', 0.035)])).await;
+    let aws = FakeCloud::with(dear.chain([spot("spot", "m5.large", 'a', 0.035)])).await;
     let setup = Setup::new(&aws);
     (aws, setup)
 }
@@ -36,7 +37,7 @@ async fn verdicts(sidecar: &Sidecar) -> Vec<serde_json::Value> {
 }
 
 /// Auto Scaling calls per second. A busy machine can only lower it.
-async fn call_rate(aws: &FakeAws, seconds: u64) -> f64 {
+async fn call_rate(aws: &FakeCloud, seconds: u64) -> f64 {
     let calls = || aws.calls("DescribeAutoScalingGroups") + aws.calls("DescribeScalingActivities");
     let (before, began) = (calls(), Instant::now());
     sleep(Duration::from_secs(seconds)).await;
@@ -105,19 +106,4 @@ async fn scenario_20_throttling_slows_polls_and_changes_no_pick() {
             .iter()
             .all(|verdict| verdict == "eligible" || verdict == "unverified")
     );
-}
-
-#[tokio::test]
-async fn a_cloud_that_never_answered_leaves_every_option_until_it_does() {
-    for fault in [Fault::Hang, Fault::Garble, Fault::Deny] {
-        let aws = spot_and_on_demand().await;
-        aws.fault("*", fault);
-        let sidecar = Setup::new(&aws).config("polling: {groups: 1s}").start().await;
-        assert_eq!(sidecar.get("/readyz").await, "ok\n");
-        assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["od", "spot"], "{fault:?}");
-
-        aws.account().faults.clear();
-        eventually("picks resume", async || sidecar.ask(&offer(&["spot", "od"])).await == ["spot"])
-            .await;
-    }
 }

@@ -1,9 +1,9 @@
 //! Reading groups and prices from AWS.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
-    aws::{FakeAws, Mixed, Template, mixed, on_demand, spot},
+    cloud::{FakeCloud, Mixed, Template, mixed, on_demand, spot},
     eventually,
     request::offer,
     sidecar::{Setup, Sidecar},
@@ -11,20 +11,9 @@ use crate::support::{
 
 const QUICK_POLLS: &str = "polling: {groups: 1s, spotPrices: 1s}";
 
-/// The purchase type, and the price to four places, once every price has been read.
-async fn priced(sidecar: &Sidecar, id: &str) -> (Value, String) {
-    sidecar.until_group(id, "price_basis", "quoted").await;
-    let group = sidecar.group(id).await;
-    (group["purchase"].clone(), format!("{:.4}", group["price"].as_f64().unwrap()))
-}
-
-fn is(purchase: &str, price: &str) -> (Value, String) {
-    (purchase.into(), price.into())
-}
-
 #[tokio::test]
 async fn scenario_12_spot_is_told_from_the_cloud_not_from_names() {
-    let aws = FakeAws::with([
+    let aws = FakeCloud::with([
         on_demand("eks-spot-1a2b", "m5.large", 0.096),
         spot("eks-9f8e", "m5.large", 'a', 0.035),
     ])
@@ -39,7 +28,7 @@ async fn scenario_12_spot_is_told_from_the_cloud_not_from_names() {
 async fn scenario_5_a_cap_under_the_market_excludes_until_either_moves() {
     let capped =
         spot("capped", "m5.large", 'a', 0.019).with(|group| group.versions[0].cap = Some(0.010));
-    let aws = FakeAws::with([
+    let aws = FakeCloud::with([
         capped,
         spot("other", "c5.large", 'a', 0.015),
         on_demand("od", "m5.large", 0.096),
@@ -59,7 +48,7 @@ async fn scenario_5_a_cap_under_the_market_excludes_until_either_moves() {
     sidecar.until_group("capped", "verdict", "cap-under-market").await;
     aws.group("capped").versions[0].cap = Some(0.5);
     sidecar.until_group("capped", "verdict", "eligible").await;
-    assert_eq!(priced(&sidecar, "capped").await, is("spot", "0.0190"));
+    assert_eq!(sidecar.priced("capped").await, "spot 0.0190");
 }
 
 #[tokio::test]
@@ -74,7 +63,7 @@ async fn launch_configurations_and_each_kind_of_template_version_are_followed() 
             group.version = version;
         })
     };
-    let aws = FakeAws::with([
+    let aws = FakeCloud::with([
         spot("lc-spot", "m5.large", 'a', 0.035).with(|group| group.launch_configuration = true),
         on_demand("lc-od", "m5.large", 0.096).with(|group| group.launch_configuration = true),
         spot("c5", "c5.large", 'a', 0.03),
@@ -87,10 +76,10 @@ async fn launch_configurations_and_each_kind_of_template_version_are_followed() 
     aws.account().page = 2;
     let sidecar = Sidecar::on(&aws).await;
     for id in ["lc-od", "unset", "default"] {
-        assert_eq!(priced(&sidecar, id).await, is("on-demand", "0.0960"), "{id}");
+        assert_eq!(sidecar.priced(id).await, "on-demand 0.0960", "{id}");
     }
     for (id, price) in [("lc-spot", "0.0350"), ("second", "0.0300"), ("latest", "0.0350")] {
-        assert_eq!(priced(&sidecar, id).await, is("spot", price), "{id}");
+        assert_eq!(sidecar.priced(id).await, format!("spot {price}"), "{id}");
     }
 }
 
@@ -101,7 +90,7 @@ async fn mixed_policies_are_priced_as_they_would_launch() {
         types: vec![("m5.large", None), ("c5.large", None)],
         ..Mixed::default()
     };
-    let aws = FakeAws::with([
+    let aws = FakeCloud::with([
         spot("m5", "m5.large", 'a', 0.04),
         spot("m5-b", "m5.large", 'b', 0.06),
         spot("c5", "c5.large", 'a', 0.02),
@@ -132,7 +121,7 @@ async fn mixed_policies_are_priced_as_they_would_launch() {
         ("attributes", "spot", "0.0200"),
         ("two-zones", "spot", "0.0400"),
     ] {
-        assert_eq!(priced(&sidecar, id).await, is(purchase, price), "{id}");
+        assert_eq!(sidecar.priced(id).await, format!("{purchase} {price}"), "{id}");
     }
     assert_eq!(
         sidecar.group("attributes").await["instance_types"],
@@ -144,7 +133,7 @@ async fn mixed_policies_are_priced_as_they_would_launch() {
 #[tokio::test]
 async fn windows_groups_pay_windows_prices() {
     let groups = [spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)];
-    let aws = FakeAws::with(
+    let aws = FakeCloud::with(
         groups.map(|group| group.with(|group| group.versions[0].image = "ami-windows")),
     )
     .await;
@@ -153,14 +142,14 @@ async fn windows_groups_pay_windows_prices() {
         .insert(("m5.large".into(), "us-east-1a".into(), "Windows (Amazon VPC)"), 0.12);
     aws.account().on_demand_prices.insert(("m5.large".into(), "Windows"), 0.188);
     let sidecar = Sidecar::on(&aws).await;
-    assert_eq!(priced(&sidecar, "spot").await, is("spot", "0.1200"));
-    assert_eq!(priced(&sidecar, "od").await, is("on-demand", "0.1880"));
+    assert_eq!(sidecar.priced("spot").await, "spot 0.1200");
+    assert_eq!(sidecar.priced("od").await, "on-demand 0.1880");
 }
 
 #[tokio::test]
 async fn a_group_with_launching_suspended_is_skipped() {
     let suspended = spot("spot", "m5.large", 'a', 0.035).with(|group| group.suspended = true);
-    let aws = FakeAws::with([suspended, on_demand("od", "m5.large", 0.096)]).await;
+    let aws = FakeCloud::with([suspended, on_demand("od", "m5.large", 0.096)]).await;
     assert_eq!(Sidecar::on(&aws).await.ask(&offer(&["spot", "od"])).await, ["od"]);
 }
 
@@ -168,7 +157,7 @@ async fn a_group_with_launching_suspended_is_skipped() {
 async fn discovery_follows_the_spec_and_requests_teach_the_rest() {
     let ours =
         on_demand("ours", "m5.large", 0.096).with(|group| group.tags.push(("cluster", "blue")));
-    let aws = FakeAws::with([ours, spot("untagged", "m5.large", 'a', 0.035)]).await;
+    let aws = FakeCloud::with([ours, spot("untagged", "m5.large", 'a', 0.035)]).await;
     let spec =
         ["--node-group-auto-discovery", "asg:tag=k8s.io/cluster-autoscaler/enabled,cluster=blue"];
     let sidecar = Setup::new(&aws).args(&spec).config(QUICK_POLLS).start().await;
@@ -187,7 +176,7 @@ async fn discovery_follows_the_spec_and_requests_teach_the_rest() {
 #[tokio::test]
 async fn govcloud_asks_for_no_on_demand_prices_and_puts_spot_first() {
     let aws =
-        FakeAws::with([spot("spot", "g5.xlarge", 'a', 0.9), on_demand("od", "m5.large", 0.096)])
+        FakeCloud::with([spot("spot", "g5.xlarge", 'a', 0.9), on_demand("od", "m5.large", 0.096)])
             .await;
     let sidecar = Setup::new(&aws).env("AWS_REGION", "us-gov-west-1").start().await;
     assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);

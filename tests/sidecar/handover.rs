@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::{
-    aws::{FakeAws, Fault, NO_CAPACITY, on_demand, spot},
+    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
     cluster::FakeCluster,
     eventually,
     request::{Fields, offer},
@@ -12,28 +12,31 @@ use crate::support::{
 
 const BOTH: [&str; 2] = ["spot", "od"];
 
-async fn dry_spot() -> FakeAws {
-    FakeAws::with([spot("spot", "m5.large", 'a', 0.035).dry(), on_demand("od", "m5.large", 0.096)])
-        .await
+async fn dry_spot() -> FakeCloud {
+    FakeCloud::with([
+        spot("spot", "m5.large", 'a', 0.035).dry(),
+        on_demand("od", "m5.large", 0.096),
+    ])
+    .await
 }
 
-async fn handing_over(aws: &FakeAws) -> Sidecar {
+async fn handing_over(aws: &FakeCloud) -> Sidecar {
     Setup::new(aws).args(&["--handover"]).start().await
 }
 
-async fn pick_fails(aws: &FakeAws, sidecar: &Sidecar) {
+async fn pick_fails(aws: &FakeCloud, sidecar: &Sidecar) {
     assert_eq!(sidecar.ask(&offer(&BOTH)).await[0], "spot");
     aws.resize("spot", 2);
 }
 
-fn our_writes(aws: &FakeAws) -> Vec<String> {
+fn our_writes(aws: &FakeCloud) -> Vec<String> {
     let account = aws.account();
     let ours = account.resizes.iter().filter(|resize| resize.ours);
     ours.map(|resize| format!("{} {}→{}", resize.group, resize.from, resize.to)).collect()
 }
 
 async fn in_cluster(
-    aws: &FakeAws,
+    aws: &FakeCloud,
     image: &str,
     flag: &str,
     pending: &[u32],
@@ -195,7 +198,7 @@ async fn scenario_13_an_annotation_makes_pods_wait_for_spot_and_a_bad_one_is_rep
 #[tokio::test]
 async fn scenario_14_preferred_affinity_breaks_a_tie_and_only_a_tie() {
     let prices = [("a", 0.0350), ("b", 0.0355), ("c", 0.05)];
-    let aws = FakeAws::with(
+    let aws = FakeCloud::with(
         prices.map(|(name, price)| spot(name, &format!("{name}5.large"), 'a', price)),
     )
     .await;

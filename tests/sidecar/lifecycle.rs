@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt};
 
 use crate::support::{
-    aws::{FakeAws, Fault, NO_CAPACITY, on_demand, spot},
+    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
     eventually,
     request::{Client, offer},
     sidecar::{Setup, Sidecar, text},
@@ -11,8 +11,8 @@ use crate::support::{
 
 const ALL: [&str; 4] = ["dry", "cheap", "dear", "od"];
 
-async fn one_dry_group() -> FakeAws {
-    FakeAws::with([
+async fn one_dry_group() -> FakeCloud {
+    FakeCloud::with([
         spot("dry", "m5.large", 'a', 0.02).logged("Failed", NO_CAPACITY, 5),
         spot("cheap", "c5.large", 'a', 0.03),
         spot("dear", "r5.large", 'a', 0.04),

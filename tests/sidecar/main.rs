@@ -1,12 +1,17 @@
-//! The built binary, through the real AWS SDK, against loopback fakes.
+//! The built binary, through the real SDKs, against loopback fakes.
 
 #![allow(clippy::unwrap_used, reason = "tests fail by panicking")]
 
+#[cfg(feature = "azure")]
+mod azure;
 mod cli;
+mod conformance;
 #[cfg(feature = "aws")]
 mod failures;
 #[cfg(feature = "aws")]
 mod faults;
+#[cfg(feature = "gcp")]
+mod gcp;
 #[cfg(feature = "aws")]
 mod groups;
 #[cfg(feature = "aws")]

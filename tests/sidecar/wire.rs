@@ -3,15 +3,16 @@
 use tonic::Code;
 
 use crate::support::{
-    aws::{FakeAws, on_demand, spot},
+    cloud::{FakeCloud, on_demand, spot},
     request::{Fields, SECRET, field, framed, offer},
     sidecar::{Setup, Sidecar},
 };
 
 const BEST_OPTIONS: &str = "/grpcplugin.Expander/BestOptions";
 
-async fn spot_and_on_demand() -> FakeAws {
-    FakeAws::with([spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)]).await
+async fn spot_and_on_demand() -> FakeCloud {
+    FakeCloud::with([spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)])
+        .await
 }
 
 #[tokio::test]
@@ -20,7 +21,7 @@ async fn scenario_16_a_request_of_470_mib_gets_the_same_pick_and_a_tiny_reply() 
     let groups = names.iter().zip(0..).map(|(name, n)| {
         spot(name, &format!("m{n}.large"), 'a', if n == 17 { 0.02 } else { 0.04 })
     });
-    let sidecar = Sidecar::on(&FakeAws::with(groups).await).await;
+    let sidecar = Sidecar::on(&FakeCloud::with(groups).await).await;
     assert_eq!(sidecar.ask(&offer(&names)).await, ["spot-17"]);
 
     let huge = offer(&names).pods(0..2000).large_pods().encode();
@@ -42,7 +43,7 @@ async fn scenario_17_old_fields_new_fields_or_both_give_the_same_arithmetic() {
 
 #[tokio::test]
 async fn a_real_request_is_answered() {
-    let aws = FakeAws::with([spot("spot-m5-a", "m5.xlarge", 'a', 0.07)]).await;
+    let aws = FakeCloud::with([spot("spot-m5-a", "m5.xlarge", 'a', 0.07)]).await;
     let capture = framed(include_bytes!("../fixtures/autoscaler-1.30.7-13-options.bin"));
     assert_eq!(Sidecar::on(&aws).await.client.best_options(capture).await.unwrap(), ["spot-m5-a"]);
 }

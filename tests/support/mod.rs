@@ -1,5 +1,5 @@
 //! Loopback fakes, and the built binary as a child process. Nothing here shares code with the
-//! product: requests are encoded, and AWS's replies written, from their own specifications.
+//! product: requests are encoded, and the clouds' replies written, from their own specifications.
 
 #![allow(dead_code, reason = "each test target uses a part")]
 #![allow(
@@ -9,7 +9,7 @@
     reason = "tests fail by panicking"
 )]
 
-pub mod aws;
+pub mod cloud;
 pub mod cluster;
 pub mod request;
 pub mod sidecar;
@@ -18,6 +18,8 @@ use std::{
     net::SocketAddr,
     time::{Duration, Instant},
 };
+
+use tokio::net::{TcpListener, TcpStream};
 
 /// Only bounds how long a broken test hangs. Nothing here asserts speed.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -31,13 +33,44 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 }
 
 async fn serve(routes: axum::Router) -> SocketAddr {
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async { axum::serve(listener, routes).await });
     address
 }
 
+/// Puts TLS in front of a server. Returns the URL and the certificate.
+async fn terminate_tls(server: SocketAddr) -> (String, String) {
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let config = rustls::ServerConfig::builder_with_provider(crypto().into())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let config = config
+        .with_no_client_auth()
+        .with_single_cert(vec![pair.cert.der().clone()], pair.signing_key.into());
+    let acceptor = tokio_rustls::TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let handshake = acceptor.accept(socket);
+            tokio::spawn(async move {
+                tokio::io::copy_bidirectional(
+                    &mut handshake.await?,
+                    &mut TcpStream::connect(server).await?,
+                )
+                .await
+            });
+        }
+    });
+    (url, pair.cert.pem())
+}
+
 #[expect(deprecated, reason = "the provider that the product uses")]
+fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn install_crypto() {
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crypto().install_default().ok();
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{
-    aws::FakeAws,
+    cloud::FakeCloud,
     eventually,
     request::{Client, Request},
 };
@@ -35,12 +35,17 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(aws: &FakeAws) -> Self {
-        Self {
-            dir: tempfile::tempdir().unwrap(),
-            environment: aws.environment(),
-            arguments: Vec::new(),
-        }
+    pub fn new(cloud: &FakeCloud) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let setup = Self { dir, environment: cloud.environment(), arguments: Vec::new() };
+        setup
+            .file("google.json", &cloud.google_credentials())
+            .args(&["--cloud", &format!("{:?}", cloud.kind).to_lowercase()])
+    }
+
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.environment.retain(|(known, _)| *known != name);
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -69,7 +74,7 @@ impl Setup {
     fn command(&self, listen: &str) -> Command {
         let mut command = command();
         command.current_dir(&self.dir).envs(self.environment.clone());
-        command.args(["serve", "--cloud", "aws", "--state-dir", ".", "--log-format", "json"]);
+        command.args(["serve", "--state-dir", ".", "--log-format", "json"]);
         command.args(["--listen", listen, "--admin-listen", "127.0.0.1:0"]).args(&self.arguments);
         command
     }
@@ -118,8 +123,8 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    pub async fn on(aws: &FakeAws) -> Self {
-        Setup::new(aws).start().await
+    pub async fn on(cloud: &FakeCloud) -> Self {
+        Setup::new(cloud).start().await
     }
 
     pub async fn ask(&self, request: &Request) -> Vec<String> {
@@ -152,6 +157,13 @@ impl Sidecar {
         let value = value.into();
         eventually(&format!("{id} has {key} {value}"), async || self.group(id).await[key] == value)
             .await;
+    }
+
+    /// The purchase type and the price to four places, once it has been quoted.
+    pub async fn priced(&self, id: &str) -> String {
+        self.until_group(id, "price_basis", "quoted").await;
+        let group = self.group(id).await;
+        format!("{} {:.4}", group["purchase"].as_str().unwrap(), group["price"].as_f64().unwrap())
     }
 
     pub async fn until_logged(&self, text: &str) {
@@ -194,7 +206,12 @@ impl Drop for Sidecar {
     fn drop(&mut self) {
         self.kill();
         if std::thread::panicking() {
-            eprintln!("the sidecar's log:\n{}", self.setup.log());
+            let log = self.setup.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "the sidecar's log ends:\n{}",
+                lines[lines.len().saturating_sub(20)..].join("\n")
+            );
         }
     }
 }

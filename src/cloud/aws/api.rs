@@ -1,6 +1,6 @@
 //! The SDK's clients, and the one place where their errors are read.
 
-use std::{error::Error, iter::successors, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
@@ -11,18 +11,16 @@ use aws_smithy_http_client::{
 };
 
 use crate::{
-    cloud::CloudError,
-    model::plain,
+    cloud::{
+        CloudError, SetupError,
+        error::{outcome_of, report, with_causes},
+    },
     state::{CallOutcome, Calls},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Pages of the price list are large, and often come from another region.
 const PRICING_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(Debug, thiserror::Error)]
-#[error("no AWS region is configured: set AWS_REGION")]
-pub struct NoRegion;
 
 pub struct Api {
     pub region: String,
@@ -34,7 +32,7 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn connect(calls: Arc<Calls>) -> Result<Self, NoRegion> {
+    pub async fn connect(calls: Arc<Calls>) -> Result<Self, SetupError> {
         let http =
             aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, runtime| {
                 let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
@@ -52,7 +50,9 @@ impl Api {
             .timeout_config(timeouts(TIMEOUT))
             .load()
             .await;
-        let region = config.region().ok_or(NoRegion)?.to_string();
+        let no_region =
+            || SetupError::Environment("no AWS region is configured: set AWS_REGION".into());
+        let region = config.region().ok_or_else(no_region)?.to_string();
         let pricing = pricing_region(&region).map(|region| {
             let config = aws_sdk_pricing::config::Builder::from(&config)
                 .region(Region::from_static(region))
@@ -83,32 +83,22 @@ impl Api {
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let error = match result {
-            Ok(output) => {
-                self.calls.succeeded(action);
-                return Ok(output);
-            }
-            Err(error) => error,
+        let read = |error: SdkError<E>| {
+            let status = error.raw_response().map(|response| response.status().as_u16());
+            let Some(code) = error.code() else { return (outcome_of(status), with_causes(&error)) };
+            let outcome = match code {
+                "RequestLimitExceeded" => CallOutcome::Throttled,
+                _ if code.starts_with("Throttl") => CallOutcome::Throttled,
+                "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => {
+                    CallOutcome::Denied
+                }
+                // A bad or expired credential is a 403 too, and no permission would mend it.
+                _ if status == Some(403) => CallOutcome::Refused,
+                _ => outcome_of(status),
+            };
+            (outcome, format!("{code}: {}", error.message().unwrap_or_default()))
         };
-        let status = error.raw_response().map_or(0, |response| response.status().as_u16());
-        let code = error.code().unwrap_or_default();
-        let outcome = match code {
-            "RequestLimitExceeded" => CallOutcome::Throttled,
-            _ if code.starts_with("Throttl") || status == 429 => CallOutcome::Throttled,
-            "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => {
-                CallOutcome::Denied
-            }
-            _ if (400..500).contains(&status) => CallOutcome::Refused,
-            _ => CallOutcome::Failed,
-        };
-        let message = plain(&if code.is_empty() {
-            let causes = successors(Some(&error as &dyn Error), |error| (*error).source());
-            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-        } else {
-            format!("{code}: {}", error.message().unwrap_or_default())
-        });
-        self.calls.failed(action, outcome, &message);
-        Err(CloudError { action, outcome, message })
+        report(&self.calls, action, result.map_err(read))
     }
 }
 

@@ -4,26 +4,28 @@ use std::collections::BTreeMap;
 
 use aws_sdk_autoscaling::types::Filter;
 
+use crate::cloud::SetupError;
+
 const DEFAULT_TAG: &str = "k8s.io/cluster-autoscaler/enabled";
 
 /// Tags that a group must all carry. An empty value matches any.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Discovery(BTreeMap<String, String>);
 
-#[derive(Debug, thiserror::Error)]
-#[error("can't read the auto-discovery spec {0:?}: write asg:tag=KEY[=VALUE][,KEY[=VALUE]…]")]
-pub struct BadSpec(String);
-
 impl Discovery {
     /// Several specs narrow each other, as they do in cluster-autoscaler.
-    pub fn parse(specs: &[String]) -> Result<Self, BadSpec> {
+    pub fn parse(specs: &[String]) -> Result<Self, SetupError> {
         let mut tags = BTreeMap::new();
         for spec in specs {
-            let list = spec.trim().strip_prefix("asg:tag=").ok_or_else(|| BadSpec(spec.clone()))?;
+            let bad = || SetupError::Spec {
+                spec: spec.clone(),
+                syntax: "asg:tag=KEY[=VALUE][,KEY[=VALUE]…]",
+            };
+            let list = spec.trim().strip_prefix("asg:tag=").ok_or_else(bad)?;
             for tag in list.split(',') {
                 let (key, value) = tag.split_once('=').unwrap_or((tag, ""));
                 if key.trim().is_empty() {
-                    return Err(BadSpec(spec.clone()));
+                    return Err(bad());
                 }
                 tags.insert(key.trim().to_owned(), value.trim().to_owned());
             }

@@ -65,10 +65,11 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
                     live().map(|instance| weight(instance.weighted_capacity()).unwrap_or(1)).sum()
                 }
             },
+            failed: 0,
             max: count(group.max_size()),
             weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
         },
-        instances: live().map(provider_id).collect(),
+        instances: Some(live().map(provider_id).collect()),
         launch: launch.map(Arc::new),
     }
 }

@@ -2,6 +2,7 @@
 
 mod activities;
 mod api;
+mod availability;
 mod discovery;
 mod groups;
 mod machines;
@@ -11,15 +12,13 @@ mod templates;
 
 use std::sync::Arc;
 
-pub use api::NoRegion;
 use async_trait::async_trait;
-pub use discovery::Discovery;
 use jiff::Timestamp;
 
-use self::{activities::Activities, api::Api, templates::Templates};
-use super::{Cloud, CloudError, Wanted};
+use self::{activities::Activities, api::Api, discovery::Discovery, templates::Templates};
+use super::{Cloud, CloudError, Quotes, Raiser, SetupError, Wanted};
 use crate::{
-    model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, PriceKey},
+    model::{GroupId, LaunchFailure, Market, NodeGroup},
     state::Calls,
 };
 
@@ -32,7 +31,8 @@ pub struct Aws {
 
 impl Aws {
     /// Takes credentials, region and endpoints from the SDK's usual sources.
-    pub async fn connect(discovery: Discovery, calls: Arc<Calls>) -> Result<Self, NoRegion> {
+    pub async fn connect(specs: &[String], calls: Arc<Calls>) -> Result<Self, SetupError> {
+        let discovery = Discovery::parse(specs)?;
         let api = Api::connect(calls).await?;
         Ok(Self {
             api,
@@ -75,18 +75,26 @@ impl Cloud for Aws {
         self.activities.failures(&self.api, &group.id, since).await
     }
 
-    async fn prices(
-        &self,
-        market: Market,
-        wanted: &Wanted,
-    ) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+    async fn prices(&self, market: Market, wanted: &Wanted) -> Result<Quotes, CloudError> {
         match market {
             Market::Spot => prices::spot(&self.api, wanted).await,
             Market::OnDemand => prices::on_demand(&self.api, wanted).await,
         }
     }
 
-    async fn raise(&self, group: &GroupId, to: u32) -> Result<(), CloudError> {
+    async fn availability(&self, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+        availability::score(&self.api, group).await
+    }
+
+    fn raiser(&self) -> Option<&dyn Raiser> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Raiser for Aws {
+    /// AWS has no compare-and-set, so the old size can't be made a condition.
+    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> Result<(), CloudError> {
         let call =
             self.api.autoscaling.set_desired_capacity().auto_scaling_group_name(group.as_ref());
         let call = call.desired_capacity(to.cast_signed()).honor_cooldown(false);

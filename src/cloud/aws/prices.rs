@@ -9,13 +9,13 @@ use aws_sdk_pricing::types::{Filter, FilterType};
 
 use super::{api::Api, templates};
 use crate::{
-    cloud::{CloudError, Wanted},
+    cloud::{CloudError, Quotes, Wanted},
     model::{HourlyPrice, Market, Os, PriceKey},
 };
 
 const TYPES_PER_CALL: usize = 100;
 
-pub async fn spot(api: &Api, wanted: &Wanted) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+pub async fn spot(api: &Api, wanted: &Wanted) -> Result<Quotes, CloudError> {
     let products = systems(wanted).into_iter().flat_map(|os| {
         let product = match os {
             Os::Linux => "Linux/UNIX",
@@ -60,10 +60,7 @@ fn spot_row(row: &aws_sdk_ec2::types::SpotPrice) -> Option<(PriceKey, HourlyPric
 }
 
 /// Lists the whole region: about ten pages, where a call per type would often be more.
-pub async fn on_demand(
-    api: &Api,
-    wanted: &Wanted,
-) -> Result<Vec<(PriceKey, HourlyPrice)>, CloudError> {
+pub async fn on_demand(api: &Api, wanted: &Wanted) -> Result<Quotes, CloudError> {
     let Some(pricing) = &api.pricing else { return Ok(Vec::new()) };
     let mut kinds = vec![("Shared", "Compute Instance")];
     if wanted.iter().any(|(_, name)| name.as_ref().contains(".metal")) {

@@ -21,7 +21,7 @@ const AT_ONCE: usize = 8;
 /// Read again per discovery round, stalest first, so the rate doesn't grow with the fleet.
 const REFRESHED_PER_ROUND: usize = 10;
 const FORGET_AFTER: Duration = Duration::from_hours(1);
-const RETRY_IMAGE_AFTER: Duration = Duration::from_mins(10);
+const RETRY_AFTER: Duration = Duration::from_mins(5);
 const VALUES_PER_FILTER: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,10 +83,16 @@ impl Templates {
         let mut due: Vec<_> = {
             let mut templates = self.entries.lock();
             templates.retain(|_, entry| entry.used_at.elapsed() < FORGET_AFTER);
-            let moves = |source: &Source| matches!(source, Source::Template { version, .. } if version.starts_with('$'));
-            let due = templates
-                .iter()
-                .filter(|(source, entry)| moves(source) || entry.template.is_none());
+            let is_due = |(source, entry): &(&Source, &Entry)| match source {
+                Source::Template { version, .. } => {
+                    version.starts_with('$') || entry.template.is_none()
+                }
+                // These are Auto Scaling calls, whose rate is the scarce one.
+                Source::Configuration(_) => {
+                    entry.template.is_none() && entry.tried_at.elapsed() > RETRY_AFTER
+                }
+            };
+            let due = templates.iter().filter(is_due);
             due.map(|(source, entry)| (entry.tried_at, source.clone())).collect()
         };
         due.sort_unstable();
@@ -141,8 +147,7 @@ impl Templates {
         let new: Vec<_> = {
             let mut images = self.images.lock();
             images.retain(|id, image| {
-                used.contains(id)
-                    && !image.as_ref().is_err_and(|at| at.elapsed() > RETRY_IMAGE_AFTER)
+                used.contains(id) && !image.as_ref().is_err_and(|at| at.elapsed() > RETRY_AFTER)
             });
             used.into_iter().filter(|id| !images.contains_key(id)).collect()
         };

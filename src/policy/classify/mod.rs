@@ -1,8 +1,12 @@
 //! Reads a cloud's error text. Each cloud is an ordered table of rules; the first match wins.
 
 mod aws;
+mod azure;
+mod gcp;
 
 pub use aws::aws;
+pub use azure::azure;
+pub use gcp::gcp;
 use regex::Regex;
 
 use crate::model::{Diagnosis, FailureClass, Reach, plain};

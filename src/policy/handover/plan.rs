@@ -75,7 +75,7 @@ pub fn next_move(
             let planner = Planner { facts, settings, now, scale_up, attempt };
             let missing = planner.due().filter(|_| !pods.is_empty())?;
             let (pods, raise) = match planner.plan(&pods, missing, pending) {
-                Ok(planned) => planned.map(|(pods, raise)| (pods, Ok(raise)))?,
+                Ok(found) => found.map(|(pods, raise)| (pods, Ok(raise)))?,
                 Err(reason) => (pods, Err(reason)),
             };
             let involves = scale_up.offer.candidates.iter().map(|one| one.group.clone()).collect();
@@ -188,6 +188,7 @@ impl Planner<'_> {
         let failed =
             |one: &Attempt| one.group == group.id && matches!(one.outcome, Outcome::Failed { .. });
         if group.size.weighted
+            || group.instances.is_none()
             || !Rule::under(&self.facts.caller).allows(group)
             || self.scale_up.refused.contains(&group.id)
             || self.scale_up.attempts.iter().any(failed)

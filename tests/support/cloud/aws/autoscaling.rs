@@ -22,11 +22,8 @@ pub fn call(
             let wanted = |group: &&Group| {
                 (names.is_empty() || names.contains(&&*group.name)) && passes(group, form)
             };
-            let (page, next) = account.page(
-                account.groups.iter().filter(wanted).collect(),
-                form.get("NextToken"),
-                most(50),
-            );
+            let (page, next) =
+                account.page(account.groups.iter().filter(wanted), form.get("NextToken"), most(50));
             list("AutoScalingGroups", "member", page.into_iter().map(group))
                 + &optional("NextToken", next)
         }
@@ -92,6 +89,11 @@ fn group(group: &Group) -> String {
         text("VPCZoneIdentifier", subnets.join(",")),
         text("NewInstancesProtectedFromScaleIn", group.protected),
         list("AvailabilityZones", "member", &group.zones),
+        list(
+            "AvailabilityZoneIds",
+            "member",
+            group.zones.iter().map(|zone| format!("id-of-{zone}")),
+        ),
         list("Instances", "member", instances),
         list(
             "Tags",

@@ -1,4 +1,4 @@
-//! An Auto Scaling group: how it is set up, and how its launches go.
+//! A node group: how it is set up, and how its launches go.
 
 use std::{
     sync::atomic::{AtomicU64, Ordering},
@@ -12,6 +12,7 @@ pub const NO_CAPACITY: &str = "Could not launch Spot Instances. InsufficientInst
 const RETRY: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent traits of a group")]
 pub struct Group {
     pub name: String,
     pub tags: Vec<(&'static str, &'static str)>,
@@ -23,6 +24,14 @@ pub struct Group {
     pub mixed: Option<Mixed>,
     pub suspended: bool,
     pub protected: bool,
+    /// The cloud's forecast for it is poor.
+    pub scarce: bool,
+    /// Merged into the scale set or instance template, for what only one cloud has.
+    pub extra: serde_json::Value,
+    /// On Azure, its failures leave no machine behind.
+    pub fails_whole: bool,
+    /// Changes its tag on Azure, as any write does.
+    pub revision: u32,
     pub launches: Launches,
     pub desired: u32,
     pub max: u32,
@@ -97,6 +106,10 @@ pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
         mixed: None,
         suspended: false,
         protected: false,
+        scarce: false,
+        extra: serde_json::json!({}),
+        fails_whole: false,
+        revision: 0,
         launches: Launches::Succeed,
         desired: 0,
         max: 100,
@@ -157,9 +170,16 @@ impl Group {
         &self.versions[0]
     }
 
+    /// Each with its code and text, which a message gives as `Code: text`.
+    pub(super) fn failures(&self) -> impl DoubleEndedIterator<Item = (&Activity, &str, &str)> {
+        let failed = self.activities.iter().filter(|one| one.status == "Failed");
+        failed.filter_map(|one| one.message.split_once(": ").map(|(code, text)| (one, code, text)))
+    }
+
     /// Returns the machines that this terminates, oldest first.
     pub(super) fn resize(&mut self, to: u32, delay: Duration) -> Vec<String> {
         self.desired = to;
+        self.revision += 1;
         let soon = Timestamp::now() + delay;
         self.next_launch = Some(self.next_launch.map_or(soon, |due| due.min(soon)));
         let surplus =
@@ -186,5 +206,13 @@ impl Group {
                 self.log(status, message, at);
             }
         }
+    }
+}
+
+/// Adds `extra` to `base`, object by object.
+pub(super) fn merge(base: &mut serde_json::Value, extra: &serde_json::Value) {
+    match extra.as_object() {
+        Some(fields) => fields.iter().for_each(|(key, value)| merge(&mut base[key], value)),
+        None => base.clone_from(extra),
     }
 }

@@ -17,6 +17,24 @@ pub fn call(account: &Account, action: &str, form: &Form) -> Result<String, Refu
             });
             list("imagesSet", "item", images)
         }
+        "GetSpotPlacementScores" => {
+            let first = form.get("InstanceType.1").unwrap();
+            let asked = account.groups.iter().filter(|group| {
+                group.mixed.as_ref().is_some_and(|mixed| mixed.types[0].0 == first)
+            });
+            let scores = asked.flat_map(|group| {
+                [
+                    (format!("id-of-{}", group.zones[0]), if group.scarce { 1 } else { 9 }),
+                    ("elsewhere".into(), 10),
+                ]
+            });
+            list(
+                "spotPlacementScoreSet",
+                "item",
+                scores
+                    .map(|(zone, score)| text("availabilityZoneId", zone) + &text("score", score)),
+            )
+        }
         // Of the types that have a spot price, those of the size with that many vCPUs.
         "GetInstanceTypesFromInstanceRequirements" => {
             let size = if form.get("InstanceRequirements.VCpuCount.Max") == Some("2") {
@@ -30,7 +48,7 @@ pub fn call(account: &Account, action: &str, form: &Form) -> Result<String, Refu
                 .map(|key| &key.0)
                 .filter(|name| name.ends_with(size))
                 .collect();
-            let (page, next) = account.page(Vec::from_iter(types), form.get("NextToken"), 1000);
+            let (page, next) = account.page(types, form.get("NextToken"), 1000);
             list("instanceTypeSet", "item", page.iter().map(|name| text("instanceType", name)))
                 + &optional("nextToken", next)
         }
@@ -79,7 +97,7 @@ fn spot_prices(account: &Account, form: &Form) -> String {
                 )
         })
     });
-    let (page, next) = account.page(rows.collect(), form.get("NextToken"), 1000);
+    let (page, next) = account.page(rows, form.get("NextToken"), 1000);
     // The last page has an empty token, not none.
     list("spotPriceHistorySet", "item", page)
         + &text("nextToken", next.map(|next| next.to_string()).unwrap_or_default())

@@ -1,0 +1,106 @@
+//! Failures from before we started, whose machines may be gone and their instance views with them.
+
+use std::{convert::Infallible, time::Duration};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{api::Api, machines::launch_failure};
+use crate::{
+    cloud::{CloudError, cached::Cached},
+    model::{FailureClass, GroupId, LaunchFailure, Moment},
+};
+
+const ACTION: &str = "Microsoft.Insights/eventtypes/values/read";
+/// Events show up to twenty minutes late, so the time before our start is read more than once.
+const LATEST: Duration = Duration::from_mins(25);
+const READ_EVERY: Duration = Duration::from_mins(5);
+const MOST_PAGES: usize = 20;
+
+pub struct ActivityLog {
+    started: Timestamp,
+    /// With the scale set's name.
+    failures: Cached<Vec<(String, LaunchFailure)>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    value: Vec<Value>,
+    next_link: Option<String>,
+}
+
+impl ActivityLog {
+    pub fn new() -> Self {
+        Self { started: Timestamp::now(), failures: Cached::default() }
+    }
+
+    /// A log that can't be read is reported, and costs only the history.
+    pub async fn failures(
+        &self,
+        api: &Api,
+        group: &GroupId,
+        since: Timestamp,
+    ) -> Vec<LaunchFailure> {
+        if Timestamp::now().after(self.started) > LATEST {
+            return Vec::new();
+        }
+        let read = async { Ok::<_, Infallible>(self.read(api, since).await.unwrap_or_default()) };
+        let Ok(all) = self.failures.get(READ_EVERY, read).await;
+        all.iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(group.as_ref()))
+            .map(|(_, one)| one.clone())
+            .collect()
+    }
+
+    async fn read(
+        &self,
+        api: &Api,
+        since: Timestamp,
+    ) -> Result<Vec<(String, LaunchFailure)>, CloudError> {
+        let filter = format!(
+            "eventTimestamp ge '{since:.0}' and eventTimestamp le '{:.3}' and resourceGroupName eq '{}'",
+            self.started, api.resource_group
+        );
+        let select = "eventTimestamp,operationName,status,resourceId,properties";
+        let first = api
+            .side
+            .client
+            .get(api.url("providers/Microsoft.Insights/eventtypes/management/values"));
+        let mut next = Some(first.query(&[
+            ("api-version", "2015-04-01"),
+            ("$filter", &filter),
+            ("$select", select),
+        ]));
+        let mut failures = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let Some(request) = next.take() else { break };
+            let page: Page = api.call(ACTION, request).await?;
+            failures.extend(page.value.iter().filter_map(failure));
+            next = page
+                .next_link
+                .filter(|link| !link.is_empty())
+                .map(|link| api.side.client.get(link));
+        }
+        Ok(failures)
+    }
+}
+
+fn failure(event: &Value) -> Option<(String, LaunchFailure)> {
+    let operation = event["operationName"]["value"].as_str()?;
+    if event["status"]["value"] != "Failed" || !operation.eq_ignore_ascii_case(super::WRITE) {
+        return None;
+    }
+    let status: Value =
+        serde_json::from_str(event["properties"]["statusMessage"].as_str()?).ok()?;
+    // The outer errors say only that the operation failed.
+    let causes = std::iter::successors(Some(&status["error"]), |error| error["details"].get(0));
+    let cause = causes.last()?;
+    let at = event["eventTimestamp"].as_str()?.parse().ok()?;
+    let failure =
+        launch_failure(at, cause["code"].as_str()?, cause["message"].as_str().unwrap_or_default());
+    let name = event["resourceId"].as_str()?.rsplit('/').next()?;
+    // A write is not always a resize, so one that we can't read is no evidence.
+    (failure.diagnosis.class != FailureClass::Unknown).then(|| (name.to_owned(), failure))
+}

@@ -1,0 +1,118 @@
+//! Resource Manager's clients, and the one place where their errors are read.
+
+use std::sync::Arc;
+
+use azure_core_legacy::{
+    self as legacy, Continuable, Pageable, RetryOptions, TransportOptions, Url,
+    auth::TokenCredential, error::ErrorKind,
+};
+use azure_mgmt_compute::models::VirtualMachineScaleSet;
+use futures::StreamExt;
+
+use super::{
+    environment::Environment,
+    http::{Lane, Tokens},
+};
+use crate::{
+    cloud::{
+        CloudError, SetupError,
+        error::{outcome_of, report, with_causes},
+    },
+    state::Calls,
+};
+
+pub const READ: &str = "Microsoft.Compute/virtualMachineScaleSets/read";
+
+pub struct Api {
+    pub subscription: String,
+    pub resource_group: String,
+    pub compute: azure_mgmt_compute::Client,
+    /// For history and scores, whose throttling must not stop the reads that matter more.
+    pub side: Lane,
+    manager: Url,
+    scope: String,
+    tokens: Arc<Tokens>,
+    calls: Arc<Calls>,
+}
+
+impl Api {
+    pub fn new(environment: Environment, calls: Arc<Calls>) -> Result<Self, SetupError> {
+        let Environment { subscription, resource_group, manager, credential, client, .. } =
+            environment;
+        let tokens = Arc::new(Tokens(credential));
+        let scope = format!("{}/.default", manager.origin().ascii_serialization());
+        let compute = azure_mgmt_compute::Client::builder(Arc::clone(&tokens) as _)
+            .endpoint(manager.clone())
+            .scopes(&[&scope])
+            .retry(RetryOptions::none())
+            .transport(TransportOptions::new(Arc::new(Lane::new(client.clone()))))
+            .build()
+            .map_err(|error| SetupError::Environment(error.to_string()))?;
+        Ok(Self {
+            subscription,
+            resource_group,
+            compute,
+            side: Lane::new(client),
+            manager,
+            scope,
+            tokens,
+            calls,
+        })
+    }
+
+    pub async fn scale_sets(&self) -> Result<Vec<VirtualMachineScaleSet>, CloudError> {
+        let list = self
+            .compute
+            .virtual_machine_scale_sets_client()
+            .list(&self.resource_group, &self.subscription);
+        self.all(READ, list.into_stream(), |page| page.value).await
+    }
+
+    pub async fn all<P: Continuable + Send, T, I: IntoIterator<Item = T>>(
+        &self,
+        action: &'static str,
+        mut pages: Pageable<P, legacy::Error>,
+        items: impl Fn(P) -> I,
+    ) -> Result<Vec<T>, CloudError> {
+        let mut all = Vec::new();
+        while let Some(page) = pages.next().await {
+            all.extend(items(self.check(action, page)?));
+        }
+        Ok(all)
+    }
+
+    /// For the calls that the typed client lacks. `path` follows the subscription's.
+    pub fn url(&self, path: &str) -> Url {
+        let mut url = self.manager.clone();
+        url.set_path(&format!("/subscriptions/{}/{path}", self.subscription));
+        url
+    }
+
+    pub async fn call<T: serde::de::DeserializeOwned>(
+        &self,
+        action: &'static str,
+        request: reqwest::RequestBuilder,
+    ) -> Result<T, CloudError> {
+        let call = async {
+            let token = self.tokens.get_token(&[&self.scope]).await?;
+            self.side.json(request.bearer_auth(token.token.secret())).await
+        };
+        self.check(action, call.await)
+    }
+
+    pub fn check<T>(
+        &self,
+        action: &'static str,
+        result: legacy::Result<T>,
+    ) -> Result<T, CloudError> {
+        let read = |error: legacy::Error| {
+            let status = if let ErrorKind::HttpResponse { status, .. } = error.kind() {
+                Some(u16::from(*status))
+            } else {
+                None
+            };
+            (outcome_of(status), with_causes(&error))
+        };
+        report(&self.calls, action, result.map_err(read))
+    }
+}

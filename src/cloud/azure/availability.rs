@@ -1,0 +1,62 @@
+//! Spot placement scores.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{api::Api, scale_set::zone};
+use crate::{
+    cloud::{CloudError, TYPICAL_LAUNCH},
+    model::NodeGroup,
+};
+
+const ACTION: &str = "Microsoft.Compute/locations/placementScores/generate/action";
+const MOST_SIZES: usize = 5;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply {
+    placement_scores: Vec<Score>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Score {
+    availability_zone: Option<String>,
+    score: String,
+}
+
+/// The best of the group's sizes and zones, since it may launch in any.
+pub async fn score(
+    api: &Api,
+    location: &str,
+    group: &NodeGroup,
+) -> Result<Option<f64>, CloudError> {
+    let sizes = group
+        .machines()
+        .iter()
+        .take(MOST_SIZES)
+        .map(|machine| json!({"sku": machine.instance_type}));
+    let question = json!({
+        "desiredLocations": [location],
+        "desiredSizes": sizes.collect::<Vec<_>>(),
+        "desiredCount": TYPICAL_LAUNCH,
+        "availabilityZones": !group.zones.contains(&location.into()),
+    });
+    let url = api.url(&format!(
+        "providers/Microsoft.Compute/locations/{location}/placementScores/spot/generate"
+    ));
+    let request = api.side.client.post(url).query(&[("api-version", "2025-06-05")]).json(&question);
+    let Reply { placement_scores } = api.call(ACTION, request).await?;
+    let ours = |one: &&Score| {
+        one.availability_zone
+            .as_ref()
+            .is_none_or(|number| group.zones.contains(&zone(location, number)))
+    };
+    let chances = placement_scores.iter().filter(ours).filter_map(|one| match one.score.as_str() {
+        "High" => Some(1.0),
+        "Medium" => Some(0.5),
+        "Low" => Some(0.0),
+        _ => None,
+    });
+    Ok(chances.reduce(f64::max))
+}

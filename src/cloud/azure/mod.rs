@@ -1,0 +1,201 @@
+//! Virtual machine scale sets of one resource group. docs/azure.md lists the calls and their budget.
+
+mod activity_log;
+mod api;
+mod availability;
+mod discovery;
+mod environment;
+mod http;
+mod machines;
+mod prices;
+mod scale_set;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use azure_mgmt_compute::models::{Sku, VirtualMachineScaleSet, VirtualMachineScaleSetUpdate};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use self::{
+    activity_log::ActivityLog, api::Api, discovery::Discovery, machines::Machines,
+    prices::RetailPrices,
+};
+use super::{Cloud, CloudError, Quotes, Raiser, SetupError, Wanted};
+use crate::{
+    model::{GroupId, LaunchFailure, Market, NodeGroup},
+    state::{CallOutcome, Calls},
+};
+
+const AT_ONCE: usize = 4;
+/// How long the machines of a set are taken as known: while it is whole and unchanged, and while not.
+const KEEP_SETTLED: Duration = Duration::from_mins(5);
+const KEEP_UNSETTLED: Duration = Duration::from_secs(4);
+const WRITE: &str = "Microsoft.Compute/virtualMachineScaleSets/write";
+
+pub struct Azure {
+    api: Api,
+    discovery: Discovery,
+    /// By name in lower case, since Azure ignores case.
+    sets: Mutex<HashMap<String, Seen>>,
+    activity_log: ActivityLog,
+    prices: RetailPrices,
+}
+
+#[derive(Clone)]
+struct Seen {
+    location: String,
+    etag: Option<String>,
+    sku: Sku,
+    /// An error here is a missing permission.
+    machines: Result<Arc<Machines>, CloudError>,
+    good_until: Instant,
+}
+
+impl Azure {
+    /// Reads the variables that cluster-autoscaler's Azure provider does.
+    pub fn connect(specs: &[String], calls: Arc<Calls>) -> Result<Self, SetupError> {
+        let discovery = Discovery::parse(specs)?;
+        let environment = environment::read()?;
+        Ok(Self {
+            prices: RetailPrices::new(environment.prices.clone(), environment.client.clone()),
+            api: Api::new(environment, calls)?,
+            discovery,
+            sets: Mutex::default(),
+            activity_log: ActivityLog::new(),
+        })
+    }
+
+    /// One list serves every set, and spends none of the per-set limits that the autoscaler needs.
+    async fn read(
+        &self,
+        id_of: impl Fn(&VirtualMachineScaleSet) -> Option<GroupId>,
+    ) -> Result<Vec<NodeGroup>, CloudError> {
+        let sets = self.api.scale_sets().await?;
+        self.sets.lock().retain(|name, _| {
+            sets.iter().any(|set| scale_set::name(set).eq_ignore_ascii_case(name))
+        });
+        let wanted: Vec<_> = sets.into_iter().filter_map(|set| Some((id_of(&set)?, set))).collect();
+        stream::iter(wanted)
+            .map(|(id, set)| self.group(id, set))
+            .buffered(AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    async fn group(
+        &self,
+        id: GroupId,
+        set: VirtualMachineScaleSet,
+    ) -> Result<NodeGroup, CloudError> {
+        let key = id.as_ref().to_lowercase();
+        let sku = set.sku.clone().unwrap_or_default();
+        let still_good = |seen: &Seen| {
+            Instant::now() < seen.good_until && seen.etag == set.etag && seen.sku == sku
+        };
+        let mut seen = self.sets.lock().get(&key).cloned();
+        let previous = seen.as_ref().and_then(|seen| seen.machines.clone().ok());
+        let seen = if let Some(seen) = seen.take_if(|seen| still_good(seen)) {
+            seen
+        } else {
+            let machines = match machines::read(&self.api, &set, previous.as_deref()).await {
+                Err(error) if error.outcome != CallOutcome::Denied => return Err(error),
+                read => read.map(Arc::new),
+            };
+            let unsettled = machines.as_ref().is_ok_and(|machines| !machines.settled);
+            let good_until = Instant::now() + if unsettled { KEEP_UNSETTLED } else { KEEP_SETTLED };
+            Seen {
+                location: scale_set::location(&set),
+                etag: set.etag.clone(),
+                sku,
+                machines,
+                good_until,
+            }
+        };
+        let group =
+            scale_set::translate(id, &set, seen.machines.as_deref().ok(), self.discovery.max);
+        self.sets.lock().insert(key, seen);
+        Ok(group)
+    }
+
+    fn seen(&self, group: &GroupId) -> Option<Seen> {
+        self.sets.lock().get(&group.as_ref().to_lowercase()).cloned()
+    }
+}
+
+#[async_trait]
+impl Cloud for Azure {
+    fn round(&self) -> Duration {
+        Duration::from_secs(5)
+    }
+
+    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+        self.read(|set| self.discovery.selects(set).then(|| scale_set::name(set).into())).await
+    }
+
+    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+        self.read(|set| {
+            ids.iter().find(|id| id.as_ref().eq_ignore_ascii_case(scale_set::name(set))).cloned()
+        })
+        .await
+    }
+
+    /// Instance views come with the machines, so this makes no call once the Activity Log is read.
+    async fn failures(
+        &self,
+        group: &NodeGroup,
+        since: Timestamp,
+    ) -> Result<Vec<LaunchFailure>, CloudError> {
+        let machines = self
+            .seen(&group.id)
+            .ok_or_else(|| not_yet(machines::LIST, CallOutcome::Failed))?
+            .machines?;
+        let mut failures = self.activity_log.failures(&self.api, &group.id, since).await;
+        failures.extend(machines.failures.iter().cloned());
+        Ok(failures)
+    }
+
+    async fn prices(&self, market: Market, _: &Wanted) -> Result<Quotes, CloudError> {
+        let location = self.sets.lock().values().map(|seen| seen.location.clone()).min();
+        let location = location.ok_or_else(|| not_yet(prices::ACTION, CallOutcome::Failed))?;
+        self.prices.quotes(&self.api, &location, market).await
+    }
+
+    async fn availability(&self, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+        let Some(seen) = self.seen(&group.id) else { return Ok(None) };
+        availability::score(&self.api, &seen.location, group).await
+    }
+
+    fn raiser(&self) -> Option<&dyn Raiser> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Raiser for Azure {
+    /// Azure applies it only if the set is still as it was when it had the size `from`.
+    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+        let seen = self.seen(group).filter(|seen| seen.sku.capacity == Some(from.into()));
+        let Seen { etag, sku, .. } = seen.ok_or_else(|| not_yet(WRITE, CallOutcome::Conflict))?;
+        let etag = etag.ok_or_else(|| not_yet(WRITE, CallOutcome::Refused))?;
+        let update = VirtualMachineScaleSetUpdate {
+            sku: Some(Sku { capacity: Some(to.into()), ..sku }),
+            ..Default::default()
+        };
+        let sets = self.api.compute.virtual_machine_scale_sets_client();
+        let call =
+            sets.update(&self.api.resource_group, group.as_ref(), update, &self.api.subscription);
+        // Awaiting the builder itself would send the write again at every poll.
+        self.api.check(WRITE, call.if_match(etag).send().await).map(drop)
+    }
+}
+
+/// A call that was not made.
+fn not_yet(action: &'static str, outcome: CallOutcome) -> CloudError {
+    CloudError { action, outcome, message: "the scale set has not been read as it is now".into() }
+}

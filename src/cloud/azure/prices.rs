@@ -1,0 +1,107 @@
+//! The Retail Prices API. It needs no credential.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use azure_core_legacy::Url;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{api::Api, http::Lane, scale_set::canonical};
+use crate::{
+    cloud::{CloudError, Quotes, cached::Cached},
+    model::{HourlyPrice, Market, Os, PriceKey},
+};
+
+pub const ACTION: &str = "retail-prices";
+const KEEP: Duration = Duration::from_hours(1);
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct RetailPrices {
+    endpoint: Option<Url>,
+    lane: Lane,
+    quotes: Cached<Quotes>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    items: Vec<Row>,
+    next_page_link: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Row {
+    arm_sku_name: String,
+    sku_name: String,
+    meter_name: String,
+    product_name: String,
+    retail_price: f64,
+    effective_start_date: Option<Timestamp>,
+    effective_end_date: Option<Timestamp>,
+}
+
+impl RetailPrices {
+    pub fn new(endpoint: Option<Url>, client: reqwest::Client) -> Self {
+        Self { endpoint, lane: Lane::new(client), quotes: Cached::default() }
+    }
+
+    pub async fn quotes(
+        &self,
+        api: &Api,
+        location: &str,
+        market: Market,
+    ) -> Result<Quotes, CloudError> {
+        let all = self.quotes.get(KEEP, self.read(api, location)).await?;
+        Ok(all.iter().filter(|(key, _)| key.market == market).cloned().collect())
+    }
+
+    /// Lists the whole region, because its filters heed case and scale sets' sizes don't.
+    async fn read(&self, api: &Api, location: &str) -> Result<Quotes, CloudError> {
+        let Some(mut url) = self.endpoint.clone() else { return Ok(Vec::new()) };
+        url.set_path("/api/retail/prices");
+        let filter = format!(
+            "serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq '{location}'"
+        );
+        let mut next = Some(
+            self.lane
+                .client
+                .get(url)
+                .query(&[("api-version", "2023-01-01-preview"), ("$filter", &filter)]),
+        );
+        let (mut newest, now) = (BTreeMap::new(), Timestamp::now());
+        while let Some(request) = next.take() {
+            let page: Page = api.check(ACTION, self.lane.json(request.timeout(TIMEOUT)).await)?;
+            for row in page.items {
+                let Some((key, price)) = row.quote(now) else { continue };
+                if newest.get(&key).is_none_or(|(since, _)| *since < row.effective_start_date) {
+                    newest.insert(key, (row.effective_start_date, price));
+                }
+            }
+            next = page
+                .next_page_link
+                .filter(|link| !link.is_empty())
+                .map(|link| self.lane.client.get(link));
+        }
+        Ok(newest.into_iter().map(|(key, (_, price))| (key, price)).collect())
+    }
+}
+
+impl Row {
+    fn quote(&self, now: Timestamp) -> Option<(PriceKey, HourlyPrice)> {
+        let in_force = self.effective_start_date.is_none_or(|start| start <= now)
+            && self.effective_end_date.is_none_or(|end| now < end);
+        let is_machine = self.product_name.starts_with("Virtual Machines")
+            && !self.product_name.contains("Cloud Services");
+        if !in_force || !is_machine || self.meter_name.ends_with(" Low Priority") {
+            return None;
+        }
+        let key = PriceKey {
+            instance_type: canonical(&self.arm_sku_name).as_str().into(),
+            os: if self.product_name.ends_with(" Windows") { Os::Windows } else { Os::Linux },
+            market: if self.sku_name.ends_with(" Spot") { Market::Spot } else { Market::OnDemand },
+            zone: None,
+        };
+        Some((key, HourlyPrice::quoted(self.retail_price)?))
+    }
+}

@@ -1,0 +1,178 @@
+//! Scale sets into the model.
+
+use std::sync::Arc;
+
+use azure_mgmt_compute::models::{
+    Priority, VirtualMachineScaleSet as ScaleSet, VirtualMachineScaleSetVmProfile as Profile,
+    sku_profile::AllocationStrategy, virtual_machine_scale_set_os_disk::OsType,
+};
+
+use super::machines::Machines;
+use crate::model::{
+    Choice, GroupId, HourlyPrice, Launch, Machine, NodeGroup, Os, Purchase, Size, Subnet, Zone,
+};
+
+/// Azure's own limit, where neither a tag nor the spec gives one.
+const LARGEST: u32 = 1000;
+
+pub fn name(set: &ScaleSet) -> &str {
+    set.resource.name.as_deref().unwrap_or_default()
+}
+
+pub fn location(set: &ScaleSet) -> String {
+    set.resource.location.to_lowercase().replace(' ', "")
+}
+
+pub fn tag<'a>(set: &'a ScaleSet, key: &str) -> Option<&'a str> {
+    set.resource.tags.as_ref()?.get(key)?.as_str()
+}
+
+pub fn capacity(set: &ScaleSet) -> u32 {
+    set.sku.as_ref().and_then(|sku| sku.capacity?.try_into().ok()).unwrap_or(0)
+}
+
+pub fn provisioning_state(set: &ScaleSet) -> Option<&str> {
+    set.properties.as_ref()?.provisioning_state.as_deref()
+}
+
+/// As Kubernetes labels it: `eastus-1`.
+pub fn zone(location: &str, number: &str) -> Zone {
+    format!("{location}-{number}").as_str().into()
+}
+
+/// Without its `machines`, a set is taken to be whole.
+pub fn translate(
+    id: GroupId,
+    set: &ScaleSet,
+    machines: Option<&Machines>,
+    max: Option<u32>,
+) -> NodeGroup {
+    let (location, desired) = (location(set), capacity(set));
+    let profile =
+        set.properties.as_ref().and_then(|properties| properties.virtual_machine_profile.as_ref());
+    let mut zones: Vec<_> = set.zones.iter().map(|number| zone(&location, number)).collect();
+    if zones.is_empty() {
+        zones.push(location.as_str().into());
+    }
+    NodeGroup {
+        id,
+        launch: profile.and_then(|profile| launch(set, profile)).map(Arc::new),
+        zones,
+        subnets: profile.and_then(subnet).into_iter().collect(),
+        suspended: (provisioning_state(set) == Some("Deleting"))
+            .then(|| "the scale set is being deleted".into()),
+        // Azure protects a machine only once it exists.
+        protected: false,
+        size: Size {
+            desired,
+            live: machines
+                .map_or(desired, |machines| machines.running.len() as u32 + machines.stopped),
+            failed: machines.map_or(0, |machines| machines.failed),
+            max: tag(set, "max").and_then(|max| max.parse().ok()).or(max).unwrap_or(LARGEST),
+            weighted: false,
+        },
+        instances: machines.map(|machines| machines.running.clone()),
+    }
+}
+
+fn launch(set: &ScaleSet, profile: &Profile) -> Option<Launch> {
+    let properties = set.properties.as_ref()?;
+    let mix = properties.sku_profile.as_ref();
+    let mut machines: Vec<_> = mix
+        .iter()
+        .flat_map(|mix| &mix.vm_sizes)
+        .filter_map(|size| size.name.as_deref())
+        .map(machine)
+        .collect();
+    if machines.is_empty() {
+        machines.push(machine(set.sku.as_ref()?.name.as_deref()?));
+    }
+    let count = |number: Option<i32>| number.unwrap_or(0).unsigned_abs();
+    let purchase = match (&profile.priority, &properties.priority_mix_policy) {
+        (Some(Priority::Spot | Priority::Low), Some(mix)) => Purchase {
+            base: count(mix.base_regular_priority_count),
+            percent: count(mix.regular_priority_percentage_above_base),
+        },
+        (Some(Priority::Spot | Priority::Low), None) => Purchase::SPOT,
+        _ => Purchase::ON_DEMAND,
+    };
+    let choice = match mix.and_then(|mix| mix.allocation_strategy.as_ref()) {
+        None | Some(AllocationStrategy::LowestPrice) => Choice::Cheapest,
+        Some(_) => Choice::Any,
+    };
+    let disk = profile.storage_profile.as_ref().and_then(|storage| storage.os_disk.as_ref());
+    let windows = disk.is_some_and(|disk| disk.os_type == Some(OsType::Windows))
+        || profile.os_profile.as_ref().is_some_and(|os| os.windows_configuration.is_some());
+    // Under the hybrid benefit, Windows is billed at the Linux rate.
+    let own_licence =
+        profile.license_type.as_deref().is_some_and(|licence| licence.starts_with("Windows"));
+    Some(Launch {
+        purchase,
+        machines,
+        os: if windows && !own_licence { Os::Windows } else { Os::Linux },
+        spot_choice: choice,
+        on_demand_choice: choice,
+        // -1 caps at the regular price, which spot never passes, so it is no cap.
+        price_cap: profile
+            .billing_profile
+            .as_ref()
+            .and_then(|billing| HourlyPrice::quoted(billing.max_price?)),
+    })
+}
+
+fn subnet(profile: &Profile) -> Option<Subnet> {
+    let interface = profile.network_profile.as_ref()?.network_interface_configurations.first()?;
+    let address = interface.properties.as_ref()?.ip_configurations.first()?;
+    let id = address.properties.as_ref()?.subnet.as_ref()?.id.as_ref()?.to_lowercase();
+    Some(id.rsplit("/virtualnetworks/").next()?.into())
+}
+
+/// A size's family is its name without the vCPU count: `Standard_D8as_v5` is a `das_v5`.
+fn machine(size: &str) -> Machine {
+    let lower = size.to_lowercase();
+    let name = lower.trim_start_matches("standard_");
+    let (shape, generation) = name.split_at(name.find('_').unwrap_or(name.len()));
+    let family = shape.replace(|c: char| !c.is_ascii_alphabetic(), "") + generation;
+    Machine {
+        instance_type: canonical(size).as_str().into(),
+        family: family.as_str().into(),
+        quota: family.as_str().into(),
+        weight: 1,
+    }
+}
+
+/// Azure accepts a size in any case and keeps it as typed. This spells it as Azure lists it.
+pub fn canonical(size: &str) -> String {
+    let parts = size.to_lowercase();
+    let parts = parts.split('_').enumerate().map(|(index, part)| {
+        let version = part.strip_prefix('v').is_some_and(|rest| rest.len() == 1);
+        let series = part.find(|c: char| !c.is_ascii_alphabetic());
+        let capitals = match index {
+            _ if version => 0,
+            1 => series.unwrap_or(0),
+            _ => series.unwrap_or(1),
+        };
+        let (head, tail) = part.split_at_checked(capitals).unwrap_or(("", part));
+        head.to_uppercase() + tail
+    });
+    parts.collect::<Vec<_>>().join("_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_spelled_one_way_and_grouped_by_family() {
+        for (listed, family) in [
+            ("Standard_D8as_v5", "das_v5"),
+            ("Standard_E4-2ds_v4", "eds_v4"),
+            ("Standard_NC24ads_A100_v4", "ncads_a100_v4"),
+            ("Standard_ND40rs_v2", "ndrs_v2"),
+            ("Standard_F2", "f"),
+        ] {
+            let typed = machine(&listed.to_uppercase());
+            assert_eq!((typed.instance_type.as_ref(), typed.family.as_ref()), (listed, family));
+        }
+    }
+}

@@ -1,0 +1,31 @@
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Mutex;
+
+/// One large read that several callers share. They wait for a read in progress, not repeat it.
+pub struct Cached<T>(Mutex<Option<(Arc<T>, Instant)>>);
+
+impl<T> Default for Cached<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Cached<T> {
+    pub async fn get<E>(
+        &self,
+        keep: Duration,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<Arc<T>, E> {
+        let mut known = self.0.lock().await;
+        if let Some((value, _)) = known.as_ref().filter(|(_, at)| at.elapsed() < keep) {
+            return Ok(Arc::clone(value));
+        }
+        let value = Arc::new(read.await?);
+        *known = Some((Arc::clone(&value), Instant::now()));
+        Ok(value)
+    }
+}

@@ -1,0 +1,112 @@
+//! The SDK's clients, and the one place where their errors are read.
+
+use std::{sync::Arc, time::Duration};
+
+use google_cloud_billing_v1::client::CloudCatalog;
+use google_cloud_compute_v1::client::{
+    Advice, InstanceGroupManagers, InstanceTemplates, MachineTypes, RegionInstanceTemplates,
+};
+use google_cloud_gax::{error::Error, retry_policy::NeverRetry};
+use tokio::time::timeout;
+
+use crate::{
+    cloud::{
+        CloudError, SetupError,
+        error::{outcome_of, report, with_causes},
+        variable,
+    },
+    state::{CallOutcome, Calls},
+};
+
+/// Around the whole call, since the SDK's own time-out leaves out the wait for a token.
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// gcloud's names for these.
+const COMPUTE_ENDPOINT: &str = "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE";
+const BILLING_ENDPOINT: &str = "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDBILLING";
+
+pub struct Api {
+    pub managers: InstanceGroupManagers,
+    pub templates: InstanceTemplates,
+    pub regional_templates: RegionInstanceTemplates,
+    pub machine_types: MachineTypes,
+    pub advice: Advice,
+    pub catalog: CloudCatalog,
+    calls: Arc<Calls>,
+}
+
+impl Api {
+    pub async fn connect(calls: Arc<Calls>) -> Result<Self, SetupError> {
+        let fault = |error: &dyn std::error::Error| {
+            SetupError::Environment(format!("can't set up access to GCP: {}", with_causes(error)))
+        };
+        let credentials = google_cloud_auth::credentials::Builder::default()
+            .build()
+            .map_err(|error| fault(&error))?;
+        macro_rules! client {
+            ($service:ident, $endpoint:expr) => {{
+                let mut builder = $service::builder()
+                    .with_credentials(credentials.clone())
+                    .with_retry_policy(NeverRetry);
+                if let Some(url) = variable($endpoint) {
+                    builder = builder
+                        .with_endpoint(url.trim_end_matches('/').trim_end_matches("/compute/v1"));
+                }
+                builder.build().await.map_err(|error| fault(&error))?
+            }};
+        }
+        Ok(Self {
+            managers: client!(InstanceGroupManagers, COMPUTE_ENDPOINT),
+            templates: client!(InstanceTemplates, COMPUTE_ENDPOINT),
+            regional_templates: client!(RegionInstanceTemplates, COMPUTE_ENDPOINT),
+            machine_types: client!(MachineTypes, COMPUTE_ENDPOINT),
+            advice: client!(Advice, COMPUTE_ENDPOINT),
+            catalog: client!(CloudCatalog, BILLING_ENDPOINT),
+            calls,
+        })
+    }
+
+    pub async fn call<T>(
+        &self,
+        action: &'static str,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, CloudError> {
+        let result = match timeout(TIMEOUT, Box::pin(call)).await {
+            Ok(result) => result.map_err(|error| read(&error)),
+            Err(elapsed) => Err((CallOutcome::Failed, elapsed.to_string())),
+        };
+        report(&self.calls, action, result)
+    }
+
+    /// Hands each page to `take`, which returns the token of the next.
+    pub async fn pages<P, F: Future<Output = Result<P, Error>>>(
+        &self,
+        action: &'static str,
+        page: impl Fn(String) -> F,
+        mut take: impl FnMut(P) -> Option<String>,
+    ) -> Result<(), CloudError> {
+        let mut token = Some(String::new());
+        while let Some(this) = token {
+            token = take(self.call(action, page(this)).await?).filter(|next| !next.is_empty());
+        }
+        Ok(())
+    }
+}
+
+/// Throttling is a 403 here, like a denial. Only its text tells them apart.
+fn read(error: &Error) -> (CallOutcome, String) {
+    let payload = error.http_payload().map(|payload| String::from_utf8_lossy(payload).into_owned());
+    let message = error
+        .status()
+        .map(|status| status.message.clone())
+        .or(payload)
+        .unwrap_or_else(|| with_causes(error));
+    let words = message.to_lowercase().replace([' ', '_'], "");
+    match outcome_of(error.http_status_code()) {
+        CallOutcome::Denied
+            if words.contains("ratelimitexceeded") || words.contains("quotaexceeded") =>
+        {
+            (CallOutcome::Throttled, message)
+        }
+        outcome => (outcome, message),
+    }
+}

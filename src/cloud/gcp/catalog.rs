@@ -1,0 +1,191 @@
+//! Prices from the billing catalog. It has no field for the machine type, so rates are found by
+//! their descriptions, and a machine's price is the sum of its parts.
+
+use std::{collections::HashMap, sync::LazyLock};
+
+use google_cloud_billing_v1::model::Sku;
+use regex::Regex;
+
+use super::{api::Api, shape::Shape};
+use crate::{cloud::CloudError, model::Market};
+
+pub const ACTION: &str = "cloudbilling.services.skus.list";
+const COMPUTE_ENGINE: &str = "services/6F81-5844-456A";
+/// Only one page is in memory at a time. The default of 5,000 would be tens of megabytes.
+const PAGE: i32 = 1000;
+const HOURS_PER_MONTH: f64 = 730.0;
+
+/// Anchored, which keeps out commitments, sole tenancy, premiums and reservations.
+static DESCRIPTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(
+        r"(?x) ^ (?<spot>(spot\ )?preemptible\ )?
+        (   (?<series>[a-z][0-9][a-z]?\ )? (?<kind>compute\ optimized\ |memory-optimized\ )? (amd\ |arm\ |intel\ )?
+            (predefined\ |(?<custom>custom\ (?<extended>extended\ )?))? (instance\ )? (?<part>core|ram|local\ ssd)
+          | (?<gpu>nvidia\ [a-z0-9\ ]+?)\ gpu
+          | ssd\ backed\ local\ storage
+        )
+        (?<attached>\ attached\ to\ (spot\ )?preemptible\ vms)? (\ (running\ )?in\ .+)? $",
+    )
+    .ok()
+});
+
+/// Hourly rates per vCPU, GiB or GPU, by region and market, under names such as `n2 custom ram`.
+#[derive(Default)]
+pub struct Catalog(HashMap<(String, Market), HashMap<String, f64>>);
+
+impl Catalog {
+    pub async fn read(api: &Api) -> Result<Self, CloudError> {
+        let mut catalog = Self::default();
+        let page = |token| {
+            api.catalog
+                .list_skus()
+                .set_parent(COMPUTE_ENGINE)
+                .set_page_size(PAGE)
+                .set_page_token(token)
+                .send()
+        };
+        api.pages(ACTION, page, |page| {
+            page.skus.iter().for_each(|sku| catalog.add(sku));
+            Some(page.next_page_token)
+        })
+        .await?;
+        Ok(catalog)
+    }
+
+    fn add(&mut self, sku: &Sku) {
+        let Some(((market, part), rate)) = part(&sku.description).zip(hourly(sku)) else { return };
+        for region in &sku.service_regions {
+            self.0.entry((region.clone(), market)).or_default().insert(part.clone(), rate);
+        }
+    }
+
+    /// `None` unless every part has a rate: a machine priced without its GPUs would win every time.
+    pub fn price(&self, shape: &Shape, region: &str, market: Market) -> Option<f64> {
+        let rates = self.0.get(&(region.to_owned(), market))?;
+        let series = shape.series();
+        let rate = |part: &str| rates.get(&format!("{series} {part}")).copied();
+        // Some series bill custom types at their predefined rates.
+        let base = |part: &str| {
+            rate(&format!("custom {part}")).filter(|_| shape.is_custom()).or_else(|| rate(part))
+        };
+        let (cpus, memory) = shape.billed_size()?;
+        let included = if series == "n1" { 6.5 } else { 8.0 } * cpus;
+        let extended =
+            if shape.name.ends_with("-ext") { (memory - included).max(0.0) } else { 0.0 };
+
+        let mut price = cpus * base("core")? + (memory - extended) * base("ram")?;
+        if extended > 0.0 {
+            price += extended * rate("extended ram")?;
+        }
+        if let Some((gpu, count)) = &shape.gpus {
+            price += f64::from(*count) * rates.get(&gpu_part(gpu))?;
+        }
+        if shape.local_ssd_gib > 0 {
+            price += f64::from(shape.local_ssd_gib)
+                * rate("local ssd").or(rates.get("local ssd").copied())?;
+        }
+        Some(price)
+    }
+}
+
+fn part(description: &str) -> Option<(Market, String)> {
+    let description = description.to_lowercase();
+    let found = DESCRIPTION.as_ref()?.captures(&description)?;
+    let text = |name| found.name(name).map(|found| found.as_str().trim());
+    let market =
+        if text("spot").or(text("attached")).is_some() { Market::Spot } else { Market::OnDemand };
+    let Some(part) = text("part") else {
+        return Some((market, text("gpu").map_or("local ssd".into(), gpu_part)));
+    };
+    let series = text("series").unwrap_or(match text("kind") {
+        Some("compute optimized") => "c2",
+        Some(_) => "m1",
+        None => "n1",
+    });
+    let variant = if text("extended").is_some() {
+        "extended "
+    } else if text("custom").is_some() {
+        "custom "
+    } else {
+        ""
+    };
+    Some((market, format!("{series} {variant}{part}")))
+}
+
+/// `nvidia-a100-80gb` and "Nvidia Tesla A100 80GB" alike become `gpu a100 80gb`.
+fn gpu_part(name: &str) -> String {
+    let words = name.split([' ', '-']).filter(|word| !["nvidia", "tesla"].contains(word));
+    std::iter::once("gpu").chain(words).collect::<Vec<_>>().join(" ")
+}
+
+fn hourly(sku: &Sku) -> Option<f64> {
+    sku.category
+        .as_ref()
+        .filter(|category| ["OnDemand", "Preemptible"].contains(&category.usage_type.as_str()))?;
+    let expression = sku.pricing_info.last()?.pricing_expression.as_ref()?;
+    // A free allowance comes first, where there is one.
+    let money = expression.tiered_rates.last()?.unit_price.as_ref()?;
+    let rate = money.units as f64 + f64::from(money.nanos) / 1e9;
+    match expression.usage_unit.rsplit('.').next()? {
+        "h" => Some(rate),
+        "mo" => Some(rate / HOURS_PER_MONTH),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn descriptions_are_read_as_parts() {
+        for (description, market, name) in [
+            ("N2 Instance Core running in Americas", Market::OnDemand, "n2 core"),
+            ("Spot Preemptible N2D AMD Instance Ram running in Paris", Market::Spot, "n2d ram"),
+            ("N1 Predefined Instance Core running in EMEA", Market::OnDemand, "n1 core"),
+            ("T2A Arm Instance Core running in Iowa", Market::OnDemand, "t2a core"),
+            ("Compute optimized Ram running in Americas", Market::OnDemand, "c2 ram"),
+            ("Memory-optimized Instance Core running in Americas", Market::OnDemand, "m1 core"),
+            ("M3 Memory-optimized Instance Core running in Americas", Market::OnDemand, "m3 core"),
+            (
+                "Spot Preemptible Custom Instance Core running in Americas",
+                Market::Spot,
+                "n1 custom core",
+            ),
+            (
+                "N2D AMD Custom Extended Ram running in Americas",
+                Market::OnDemand,
+                "n2d extended ram",
+            ),
+            (
+                "Nvidia Tesla T4 GPU attached to Spot Preemptible VMs running in Americas",
+                Market::Spot,
+                "gpu t4",
+            ),
+            ("Nvidia Tesla A100 80GB GPU running in Americas", Market::OnDemand, "gpu a100 80gb"),
+            ("SSD backed Local Storage", Market::OnDemand, "local ssd"),
+            (
+                "SSD backed Local Storage attached to Spot Preemptible VMs in Milan",
+                Market::Spot,
+                "local ssd",
+            ),
+            ("C4D Instance Local SSD running in Frankfurt", Market::OnDemand, "c4d local ssd"),
+        ] {
+            assert_eq!(part(description), Some((market, name.into())), "{description}");
+        }
+    }
+
+    #[test]
+    fn look_alikes_are_not() {
+        for description in [
+            "N2 Sole Tenancy Instance Core running in Americas",
+            "Sole Tenancy Premium for N2 Instance Core running in Americas",
+            "Commitment v1: N2 Cpu in Americas for 1 Year",
+            "Reserved N2 Instance Core running in Americas",
+            "Nvidia L4 GPU attached to DWS Defined Duration VMs running in Iowa",
+            "Memory Optimized Upgrade Premium for Memory-optimized Instance Core running in Americas",
+        ] {
+            assert_eq!(part(description), None, "{description}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Managed instance groups into the model.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use google_cloud_compute_v1::model::{
+    InstanceGroupManager, ManagedInstance, managed_instance::InstanceStatus,
+};
+use parking_lot::Mutex;
+
+use super::{api::Api, discovery::Address, templates::Templates};
+use crate::{
+    cloud::CloudError,
+    model::{GroupId, InstanceId, Launch, NodeGroup, Size},
+    state::CallOutcome,
+};
+
+pub const LIST: &str = "compute.instanceGroupManagers.list";
+pub const GET: &str = "compute.instanceGroupManagers.get";
+const AT_ONCE: usize = 8;
+/// How long the machines of a group that is whole and stable are taken as known.
+const KEEP_STABLE: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub struct Groups {
+    pub templates: Templates,
+    stable: Mutex<HashMap<GroupId, (Instant, BTreeSet<InstanceId>)>>,
+}
+
+pub async fn in_zone(
+    api: &Api,
+    project: &str,
+    zone: &str,
+) -> Result<Vec<InstanceGroupManager>, CloudError> {
+    let mut all = Vec::new();
+    let page = |token| {
+        api.managers.list().set_project(project).set_zone(zone).set_page_token(token).send()
+    };
+    api.pages(LIST, page, |page| {
+        all.extend(page.items);
+        page.next_page_token
+    })
+    .await?;
+    Ok(all)
+}
+
+impl Groups {
+    pub async fn translate_all(
+        &self,
+        api: &Api,
+        found: Vec<(GroupId, Address, InstanceGroupManager)>,
+    ) -> Result<Vec<NodeGroup>, CloudError> {
+        self.stable.lock().retain(|_, (at, _)| at.elapsed() < KEEP_STABLE);
+        let groups = stream::iter(found)
+            .map(|(id, address, manager)| self.translate(api, id, address, manager));
+        groups.buffered(AT_ONCE).try_collect().await
+    }
+
+    async fn translate(
+        &self,
+        api: &Api,
+        id: GroupId,
+        address: Address,
+        manager: InstanceGroupManager,
+    ) -> Result<NodeGroup, CloudError> {
+        let desired = manager.target_size.unwrap_or(0).max(0).unsigned_abs();
+        let stable = manager.status.as_ref().and_then(|status| status.is_stable) == Some(true);
+        let known = self
+            .stable
+            .lock()
+            .remove(&id)
+            .filter(|(_, all)| stable && all.len() == desired as usize);
+        let instances = match known {
+            None if desired > 0 => match instances(api, &address).await {
+                Err(error) if error.outcome != CallOutcome::Denied => return Err(error),
+                read => read.ok().map(|all| (Instant::now(), all)),
+            },
+            None => Some((Instant::now(), BTreeSet::new())),
+            known => known,
+        };
+        self.stable.lock().extend(instances.clone().map(|read| (id.clone(), read)));
+
+        // New machines come from the version that has no size of its own.
+        let current = manager.versions.iter().find(|version| version.target_size.is_none());
+        let url = current
+            .and_then(|version| version.instance_template.as_ref())
+            .or(manager.instance_template.as_ref());
+        let template = self.templates.get(api, url.map_or("", String::as_str), &address).await;
+        let live = instances.as_ref().map_or(desired, |(_, all)| all.len() as u32);
+        Ok(NodeGroup {
+            id,
+            launch: template
+                .as_ref()
+                .map(|one| Arc::new(Launch::new(one.purchase, vec![one.shape.machine()]))),
+            zones: vec![address.zone.as_str().into()],
+            subnets: template.and_then(|one| one.subnet.clone()).into_iter().collect(),
+            suspended: None,
+            protected: false,
+            // Only cluster-autoscaler has a maximum, and we never raise.
+            size: Size { desired, live, failed: 0, max: desired, weighted: false },
+            instances: instances.map(|(_, all)| all),
+        })
+    }
+}
+
+async fn instances(
+    api: &Api,
+    Address { project, zone, name }: &Address,
+) -> Result<BTreeSet<InstanceId>, CloudError> {
+    let mut all = BTreeSet::new();
+    let list = || {
+        api.managers
+            .list_managed_instances()
+            .set_project(project)
+            .set_zone(zone)
+            .set_instance_group_manager(name)
+    };
+    api.pages(
+        GET,
+        |token| list().set_page_token(token).send(),
+        |page| {
+            all.extend(page.managed_instances.iter().filter_map(provider_id));
+            page.next_page_token
+        },
+    )
+    .await?;
+    Ok(all)
+}
+
+/// A machine can still fail for capacity until it runs.
+fn provider_id(instance: &ManagedInstance) -> Option<InstanceId> {
+    let Address { project, zone, name } = Address::parse(instance.instance.as_ref()?)?;
+    (instance.instance_status == Some(InstanceStatus::Running))
+        .then(|| format!("gce://{project}/{zone}/{name}").as_str().into())
+}

@@ -1,0 +1,73 @@
+//! A machine type with what is attached to it. GCP sells the parts, and runs out of combinations.
+
+use std::fmt::Write;
+
+use crate::model::Machine;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    pub name: String,
+    /// vCPUs, and memory in GiB.
+    pub size: Option<(f64, f64)>,
+    pub gpus: Option<(String, u32)>,
+    pub local_ssd_gib: u32,
+}
+
+impl Shape {
+    /// A custom type's name holds its size: `n2-custom-8-32768`, `e2-custom-small-2048`.
+    pub fn named(name: &str) -> Self {
+        let size = name.split_once("custom-").and_then(|(_, size)| {
+            let mut parts = size.split('-');
+            let cpus = parts.next()?;
+            Some((
+                shared_cpus(cpus).or(cpus.parse().ok())?,
+                parts.next()?.parse::<f64>().ok()? / 1024.0,
+            ))
+        });
+        Self { name: name.to_owned(), size, gpus: None, local_ssd_gib: 0 }
+    }
+
+    pub fn series(&self) -> &str {
+        match self.name.split('-').next().unwrap_or_default() {
+            "custom" => "n1",
+            series => series,
+        }
+    }
+
+    pub fn is_custom(&self) -> bool {
+        self.name.contains("custom-")
+    }
+
+    /// Shared-core types show two vCPUs, and are billed for a fraction of one.
+    pub fn billed_size(&self) -> Option<(f64, f64)> {
+        let (cpus, memory) = self.size?;
+        Some((self.name.strip_prefix("e2-").and_then(shared_cpus).unwrap_or(cpus), memory))
+    }
+
+    /// Named as `n1-standard-8+2xnvidia-tesla-t4+375gib-ssd`.
+    pub fn machine(&self) -> Machine {
+        let (mut name, mut family) = (self.name.clone(), self.series().to_owned());
+        if let Some((gpu, count)) = &self.gpus {
+            write!(name, "+{count}x{gpu}").ok();
+            write!(family, "+{gpu}").ok();
+        }
+        if self.local_ssd_gib > 0 {
+            write!(name, "+{}gib-ssd", self.local_ssd_gib).ok();
+        }
+        Machine {
+            instance_type: name.as_str().into(),
+            family: family.as_str().into(),
+            quota: family.as_str().into(),
+            weight: 1,
+        }
+    }
+}
+
+fn shared_cpus(size: &str) -> Option<f64> {
+    match size {
+        "micro" => Some(0.25),
+        "small" => Some(0.5),
+        "medium" => Some(1.0),
+        _ => None,
+    }
+}

@@ -1,0 +1,133 @@
+//! Instance templates, global or regional. They never change, so each is read once.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use google_cloud_compute_v1::model::{
+    InstanceProperties, attached_disk, scheduling::ProvisioningModel,
+};
+use parking_lot::Mutex;
+
+use super::{api::Api, discovery::Address, shape::Shape};
+use crate::model::{Purchase, Subnet};
+
+const GET: &str = "compute.instanceTemplates.get";
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+const FORGET_AFTER: Duration = Duration::from_hours(1);
+const LOCAL_SSD_GIB: u32 = 375;
+
+pub struct Template {
+    pub purchase: Purchase,
+    pub shape: Shape,
+    pub subnet: Option<Subnet>,
+}
+
+/// By URL and zone.
+#[derive(Default)]
+pub struct Templates(Mutex<HashMap<(String, String), Entry>>);
+
+struct Entry {
+    template: Option<Arc<Template>>,
+    user: Address,
+    tried_at: Instant,
+    used_at: Instant,
+}
+
+impl Templates {
+    pub async fn get(&self, api: &Api, url: &str, user: &Address) -> Option<Arc<Template>> {
+        let key = (url.to_owned(), user.zone.clone());
+        let mut earlier = None;
+        if let Some(known) = self.0.lock().get_mut(&key) {
+            known.used_at = Instant::now();
+            earlier.clone_from(&known.template);
+            if earlier.as_ref().is_some_and(|one| one.shape.size.is_some())
+                || known.tried_at.elapsed() < RETRY_AFTER
+            {
+                return earlier;
+            }
+        }
+        let template = read(api, url, user).await.map(Arc::new).or(earlier);
+        let (mut all, now) = (self.0.lock(), Instant::now());
+        all.retain(|_, known| known.used_at.elapsed() < FORGET_AFTER);
+        all.insert(
+            key,
+            Entry { template: template.clone(), user: user.clone(), tried_at: now, used_at: now },
+        );
+        template
+    }
+
+    /// Each shape in use, with a group that uses it in each zone.
+    pub fn shapes(&self) -> Vec<(Address, Shape)> {
+        self.0
+            .lock()
+            .values()
+            .filter_map(|known| Some((known.user.clone(), known.template.as_ref()?.shape.clone())))
+            .collect()
+    }
+}
+
+async fn read(api: &Api, url: &str, user: &Address) -> Option<Template> {
+    let parts: Vec<_> = url.split_once("projects/")?.1.split('/').collect();
+    let template = match parts[..] {
+        [project, "regions", region, _, name] => {
+            let get = api.regional_templates.get().set_project(project).set_region(region);
+            api.call(GET, get.set_instance_template(name).send()).await
+        }
+        [project, "global", _, name] => {
+            api.call(
+                GET,
+                api.templates.get().set_project(project).set_instance_template(name).send(),
+            )
+            .await
+        }
+        _ => return None,
+    };
+    let properties = template.ok()?.properties?;
+    let scheduling = properties.scheduling.clone().unwrap_or_default();
+    let spot = scheduling.provisioning_model == Some(ProvisioningModel::Spot)
+        || scheduling.preemptible == Some(true);
+    let subnet =
+        properties.network_interfaces.first().and_then(|interface| interface.subnetwork.as_deref());
+    Some(Template {
+        purchase: if spot { Purchase::SPOT } else { Purchase::ON_DEMAND },
+        subnet: subnet.map(|url| url.rsplit("projects/").next().unwrap_or(url).into()),
+        shape: shape(api, &properties, user).await?,
+    })
+}
+
+async fn shape(api: &Api, properties: &InstanceProperties, user: &Address) -> Option<Shape> {
+    let last = |url: &str| url.rsplit('/').next().unwrap_or_default().to_owned();
+    let count = |number: Option<i32>| number.unwrap_or(0).unsigned_abs();
+    let mut shape = Shape::named(&last(properties.machine_type.as_ref()?));
+    let attached = properties.guest_accelerators.first();
+    shape.gpus = attached
+        .and_then(|gpu| Some((last(gpu.accelerator_type.as_ref()?), count(gpu.accelerator_count))));
+    let scratch =
+        properties.disks.iter().filter(|disk| disk.r#type == Some(attached_disk::Type::Scratch));
+    shape.local_ssd_gib = scratch.count() as u32 * LOCAL_SSD_GIB;
+    if shape.size.is_some() {
+        return Some(shape);
+    }
+    let get = api
+        .machine_types
+        .get()
+        .set_project(&user.project)
+        .set_zone(&user.zone)
+        .set_machine_type(&shape.name);
+    if let Ok(machine) = api.call("compute.machineTypes.get", get.send()).await {
+        shape.size = machine
+            .guest_cpus
+            .zip(machine.memory_mb)
+            .map(|(cpus, mib)| (f64::from(cpus), f64::from(mib) / 1024.0));
+        let built_in = machine.accelerators.first();
+        shape.gpus = shape.gpus.or(built_in.and_then(|gpu| {
+            Some((gpu.guest_accelerator_type.clone()?, count(gpu.guest_accelerator_count)))
+        }));
+        let bundled = count(machine.bundled_local_ssds.and_then(|disks| disks.partition_count));
+        shape.local_ssd_gib = shape.local_ssd_gib.max(bundled.saturating_mul(LOCAL_SSD_GIB));
+    }
+    Some(shape)
+}
