@@ -22,7 +22,7 @@ pub fn id(group: &Group) -> String {
     format!("{PROJECT}/zones/{}/instanceGroups/{}", zone(group), group.name)
 }
 
-pub fn handle(account: &mut Account, call: &Call) -> Reply {
+pub(super) fn handle(account: &mut Account, call: &Call) -> Reply {
     if call.path == "/token" {
         let (token, _) = account.issue_token();
         return Json(json!({"access_token": token, "token_type": "Bearer", "expires_in": account.token_life.as_secs()})).into_response();

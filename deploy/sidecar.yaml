@@ -1,9 +1,9 @@
 # Adds spot-expander to an existing cluster-autoscaler Deployment (Kubernetes 1.29 or later):
 #
-#   kubectl -n kube-system patch deployment cluster-autoscaler --patch-file deploy/aws/sidecar.yaml
+#   kubectl -n kube-system patch deployment cluster-autoscaler --patch-file deploy/sidecar.yaml
 #
-# Set the image, the region and the name of cluster-autoscaler's container first. docs/aws.md has
-# the three flags that cluster-autoscaler then needs.
+# First set the image, the cloud and its variables, and the name of cluster-autoscaler's container.
+# docs/install.md has the three flags that cluster-autoscaler then needs.
 spec:
   template:
     spec:
