@@ -1,7 +1,7 @@
 //! `/v1/decisions`: recent replies, newest first, with their arithmetic.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     model::GroupId,
@@ -9,42 +9,42 @@ use crate::{
     state::Store,
 };
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Decisions {
-    decisions: Vec<Decision>,
+    pub decisions: Vec<Decision>,
 }
 
-#[derive(Serialize)]
-struct Decision {
-    at: Timestamp,
-    summary: String,
-    pods: usize,
-    picks: Vec<GroupId>,
-    hold: Option<Hold>,
-    observed: bool,
-    options: Vec<RankedOption>,
+#[derive(Serialize, Deserialize)]
+pub struct Decision {
+    pub at: Timestamp,
+    pub summary: String,
+    pub pods: usize,
+    pub picks: Vec<GroupId>,
+    pub hold: Option<Hold>,
+    pub observed: bool,
+    pub options: Vec<RankedOption>,
 }
 
-#[derive(Serialize)]
-struct Hold {
-    cause: &'static str,
-    until: Timestamp,
+#[derive(Serialize, Deserialize)]
+pub struct Hold {
+    pub cause: String,
+    pub until: Timestamp,
 }
 
-#[derive(Serialize)]
-struct RankedOption {
-    id: GroupId,
-    nodes: u32,
-    spot_nodes: u32,
-    pods: u64,
-    work: f64,
-    price: f64,
-    price_basis: Basis,
-    risk: f64,
-    expected_cost: f64,
-    tier: usize,
-    verdict: &'static str,
-    reason: String,
+#[derive(Serialize, Deserialize)]
+pub struct RankedOption {
+    pub id: GroupId,
+    pub nodes: u32,
+    pub spot_nodes: u32,
+    pub pods: u64,
+    pub work: f64,
+    pub price: f64,
+    pub price_basis: Basis,
+    pub risk: f64,
+    pub expected_cost: f64,
+    pub tier: usize,
+    pub verdict: String,
+    pub reason: String,
 }
 
 pub fn view(store: &Store) -> Decisions {
@@ -53,7 +53,7 @@ pub fn view(store: &Store) -> Decisions {
         summary: decision.to_string(),
         pods: decision.pods,
         picks: decision.picks.clone(),
-        hold: decision.hold.map(|hold| Hold { cause: hold.cause.name(), until: hold.until }),
+        hold: decision.hold.map(|hold| Hold { cause: hold.cause.name().into(), until: hold.until }),
         observed: decision.observed,
         options: decision.ranking.iter().map(option).collect(),
     });
@@ -72,7 +72,7 @@ fn option(ranked: &Ranked) -> RankedOption {
         risk: ranked.risk,
         expected_cost: ranked.expected,
         tier: ranked.tier + 1,
-        verdict: ranked.verdict.name(),
+        verdict: ranked.verdict.name().into(),
         reason: ranked.verdict.to_string(),
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{Candidate, FailureClass, GroupId, InstanceType, Moment, Offer, Zone, brief},
@@ -14,44 +14,44 @@ use crate::{
 /// Longer than a discovery round takes, even while throttled.
 const STALE_AFTER: Duration = Duration::from_mins(3);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Fleet {
-    groups: Vec<Group>,
-    problems: Vec<Problem>,
-    handover: Handover,
+    pub groups: Vec<Group>,
+    pub problems: Vec<Problem>,
+    pub handover: Handover,
 }
 
-#[derive(Serialize)]
-struct Handover {
-    mode: Mode,
-    rule: &'static str,
-    reason: String,
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    pub mode: Mode,
+    pub rule: String,
+    pub reason: String,
 }
 
-#[derive(Serialize)]
-struct Group {
-    id: GroupId,
-    purchase: Option<String>,
-    instance_types: Vec<InstanceType>,
-    zones: Vec<Zone>,
-    desired: u32,
-    live: u32,
-    read_at: Timestamp,
-    price: Option<f64>,
-    price_basis: Basis,
-    price_read_at: Option<Timestamp>,
-    verdict: &'static str,
-    reason: String,
-    risk: f64,
-    backoff_until: Option<Timestamp>,
-    last_failure: Option<Failure>,
+#[derive(Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    pub purchase: Option<String>,
+    pub instance_types: Vec<InstanceType>,
+    pub zones: Vec<Zone>,
+    pub desired: u32,
+    pub live: u32,
+    pub read_at: Timestamp,
+    pub price: Option<f64>,
+    pub price_basis: Basis,
+    pub price_read_at: Option<Timestamp>,
+    pub verdict: String,
+    pub reason: String,
+    pub risk: f64,
+    pub backoff_until: Option<Timestamp>,
+    pub last_failure: Option<Failure>,
 }
 
-#[derive(Serialize)]
-struct Failure {
-    at: Timestamp,
-    class: FailureClass,
-    message: String,
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub at: Timestamp,
+    pub class: FailureClass,
+    pub message: String,
 }
 
 pub fn view(store: &Store, now: Timestamp) -> Fleet {
@@ -66,7 +66,7 @@ pub fn view(store: &Store, now: Timestamp) -> Fleet {
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     let (mode, rule) =
         store.read(|known| (known.settings.handover.mode, Rule::under(&known.facts.caller)));
-    let handover = Handover { mode, rule: rule.name(), reason: rule.to_string() };
+    let handover = Handover { mode, rule: rule.name().into(), reason: rule.to_string() };
     Fleet { groups, problems: store.calls.problems(), handover }
 }
 
@@ -91,7 +91,7 @@ fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {
         price: Some(ranked.price.hourly).filter(|_| ranked.price.basis != Basis::Estimated),
         price_basis: ranked.price.basis,
         price_read_at: ranked.price.read_at,
-        verdict,
+        verdict: verdict.into(),
         reason,
         risk: ranked.risk,
         backoff_until: if let Verdict::Excluded(why) = &ranked.verdict {

@@ -1,7 +1,7 @@
 //! Read-only HTTP routes. Anyone who can reach the pod can read them.
 
-mod decisions;
-mod groups;
+pub mod decisions;
+pub mod groups;
 
 use std::{io, sync::Arc};
 

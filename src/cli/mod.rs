@@ -2,8 +2,11 @@
 
 mod classify;
 mod demo;
+mod explain;
+mod inspect;
 mod serve;
 mod sidecar;
+mod status;
 
 use std::{io, process::ExitCode};
 
@@ -15,6 +18,10 @@ use clap::Parser;
 enum Command {
     /// Answer cluster-autoscaler's --expander=grpc calls
     Serve(Box<serve::Serve>),
+    /// Show a running server's groups: price, verdict, last failure and backoff
+    Status(inspect::Inspect),
+    /// Show a running server's latest decisions, option by option
+    Explain(inspect::Inspect),
     /// Watch a spot outage play out on a simulated cloud; needs no account and no cluster
     Demo,
     /// Show the class, scope and backoff that a cloud's error text leads to
@@ -27,6 +34,8 @@ pub fn run() -> ExitCode {
     crate::expander::crypto_provider().install_default().ok();
     let result = match command {
         Command::Serve(serve) => block_on(serve.run()),
+        Command::Status(server) => block_on(server.show(status::ROUTE, status::render)),
+        Command::Explain(server) => block_on(server.show(explain::ROUTE, explain::render)),
         Command::Demo => block_on(demo::run()),
         Command::Classify(classify) => classify.run(),
     };

@@ -73,6 +73,7 @@ impl Serve {
     }
 }
 
+#[allow(clippy::unused_async, reason = "only some of the clouds that can be built in await")]
 async fn connect_cloud(flags: &ServeFlags, store: &Store) -> anyhow::Result<Arc<dyn Cloud>> {
     let (specs, calls) = (&flags.node_group_auto_discovery, Arc::clone(&store.calls));
     Ok(match flags.cloud {

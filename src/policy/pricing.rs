@@ -1,7 +1,7 @@
 //! What one node of a candidate costs. There is always an answer, and it says where it came from.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Adjustment, Facts, Settings};
 use crate::model::{Candidate, Choice, Launch, Machine, Market, NodeGroup, Pool};
@@ -20,7 +20,7 @@ pub struct NodePrice {
 }
 
 /// From the firmest to the weakest. A blend takes the weakest of its parts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     Quoted,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::pricing::INSTANCE_TYPE_LABEL;
 use crate::model::{Candidate, FailureClass, HourlyPrice, Market};
@@ -42,7 +43,7 @@ pub struct HandoverSettings {
     pub request_age: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     Off,

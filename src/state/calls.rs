@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::Metrics;
@@ -15,8 +15,7 @@ use super::Metrics;
 /// A lasting or flapping fault is logged this often, not at every call.
 const LOG_EVERY: Duration = Duration::from_mins(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallOutcome {
     Denied,
     Throttled,
@@ -40,10 +39,10 @@ impl CallOutcome {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
-    pub action: &'static str,
-    pub outcome: CallOutcome,
+    pub action: String,
+    pub outcome: String,
     pub message: String,
 }
 
@@ -83,7 +82,11 @@ impl Calls {
         }
         let mut actions = self.actions.lock();
         let known = actions.entry(action).or_default();
-        known.problem = Some(Problem { action, outcome, message: message.to_owned() });
+        known.problem = Some(Problem {
+            action: action.into(),
+            outcome: outcome.name().into(),
+            message: message.into(),
+        });
         if known.logged.is_some_and(|(logged, at)| logged == outcome && at.elapsed() < LOG_EVERY) {
             return;
         }

@@ -28,7 +28,7 @@ struct Options {
     /// Each run takes about 500 MiB, and mostly sleeps
     #[arg(long, default_value_t = 8)]
     parallel: usize,
-    /// Run only the cases whose names contain one of these
+    /// Run only the cases whose names contain one of these. `$` stands for the end of a name
     only: Vec<String>,
 }
 
@@ -47,7 +47,7 @@ async fn main() -> ExitCode {
         missing.push(format!("AUTOSCALER_BINARY names no file: {}", options.autoscaler.display()));
     }
     let chosen = |case: &Case| {
-        options.only.is_empty() || options.only.iter().any(|part| case.to_string().contains(part))
+        options.only.is_empty() || options.only.iter().any(|part| format!("{case}$").contains(part))
     };
     let cases: Vec<_> = Case::all().into_iter().filter(chosen).collect();
     if cases.is_empty() || options.runs == 0 {

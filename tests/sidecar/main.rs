@@ -17,6 +17,8 @@ mod groups;
 #[cfg(feature = "aws")]
 mod handover;
 #[cfg(feature = "aws")]
+mod inspect;
+#[cfg(feature = "aws")]
 mod lifecycle;
 #[path = "../support/mod.rs"]
 mod support;

@@ -118,7 +118,7 @@ pub struct Sidecar {
     pub setup: Setup,
     pub child: Child,
     pub address: SocketAddr,
-    admin: SocketAddr,
+    pub admin: SocketAddr,
     pub client: Client,
 }
 

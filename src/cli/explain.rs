@@ -1,0 +1,63 @@
+//! `spot-expander explain`.
+
+use jiff::Timestamp;
+
+use super::inspect::{ago, columns, wrapped};
+use crate::{
+    admin::decisions::{Decision, Decisions, RankedOption},
+    policy::pricing::Basis,
+};
+
+pub const ROUTE: &str = "/v1/decisions";
+/// The rest are in `--json`.
+const SHOWN: usize = 5;
+const LEGEND: &str = "* picked. COST is NODES × PRICE/H ÷ WORK, the vCPU equivalents placed. EXPECTED \
+    adds RISK × the extra cost of falling back. ~ marks an estimate.";
+
+pub fn render(page: Decisions, now: Timestamp) -> Vec<String> {
+    let Decisions { decisions } = page;
+    if decisions.is_empty() {
+        return wrapped(
+            "",
+            "Cluster-autoscaler has not asked since this process started. If it has scaled up since, \
+             check its --expander, --grpc-expander-url and --grpc-expander-cert.",
+        );
+    }
+    // Oldest first, so that the latest is next to the prompt.
+    let shown = decisions.iter().take(SHOWN).rev().flat_map(|decision| explained(decision, now));
+    shown.chain(wrapped("", LEGEND)).collect()
+}
+
+fn explained(decision: &Decision, now: Timestamp) -> Vec<String> {
+    let headline = decision.summary.split("; skipped").next().unwrap_or_default();
+    let mut lines = wrapped("", &format!("{}: {headline}", ago(decision.at, now)));
+    let header = ["GROUP", "", "TIER", "NODES", "PRICE/H", "WORK", "COST", "RISK", "EXPECTED"]
+        .map(String::from);
+    let rows =
+        decision.options.iter().map(|option| row(option, decision.picks.contains(&option.id)));
+    let mut table = columns(&std::iter::once(header).chain(rows).collect::<Vec<_>>()).into_iter();
+    lines.extend(table.next());
+    for (line, option) in table.zip(&decision.options) {
+        lines.push(line);
+        if option.reason != option.verdict {
+            lines.extend(wrapped("    ", &option.reason));
+        }
+    }
+    lines.push(String::new());
+    lines
+}
+
+fn row(option: &RankedOption, picked: bool) -> [String; 9] {
+    let about = if option.price_basis == Basis::Estimated { "~" } else { "" };
+    [
+        option.id.to_string(),
+        if picked { "*" } else { "" }.into(),
+        option.tier.to_string(),
+        option.nodes.to_string(),
+        format!("{about}{:.4}", option.price),
+        format!("{:.2}", option.work),
+        format!("{:.5}", f64::from(option.nodes) * option.price / option.work),
+        format!("{:.0}%", option.risk * 100.0),
+        format!("{:.5}", option.expected_cost),
+    ]
+}

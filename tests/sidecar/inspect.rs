@@ -1,0 +1,110 @@
+//! `status`, `explain` and the metrics, on a running server.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::support::{
+    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
+    request::offer,
+    sidecar::{Setup, Sidecar, command, text},
+};
+
+async fn after_a_fallback() -> Sidecar {
+    let long = format!("{}-the-end", "a-generated-name".repeat(6));
+    let dry = spot("spot", "m5.large", 'a', 0.035).logged(
+        "Failed",
+        &format!("{NO_CAPACITY} \u{9b}2J"),
+        40,
+    );
+    let aws = FakeCloud::with([
+        dry,
+        on_demand("od", "m5.large", 0.096),
+        on_demand(&long, "r5.large", 0.126),
+    ])
+    .await;
+    aws.fault("DescribeImages", Fault::Deny);
+    let sidecar = Setup::new(&aws).args(&["--handover"]).start().await;
+    sidecar.priced("od").await;
+    sidecar.until_group("spot", "verdict", "backed-off").await;
+    sidecar.ask(&offer(&["spot", "od", &long, "odd\u{1b}[2J"])).await;
+    sidecar
+}
+
+/// With runs of spaces closed up, once every line is known to be plain and to fit.
+fn run(sidecar: &Sidecar, arguments: &[&str]) -> String {
+    let address = format!("0.0.0.0:{}", sidecar.admin.port());
+    let output =
+        command().args(arguments).env("SPOT_EXPANDER_ADMIN_LISTEN", address).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let printed = text(&output.stdout);
+    println!("{printed}");
+    let fits = |line: &str| line.chars().count() <= 100 && !line.contains(char::is_control);
+    assert!(arguments.contains(&"--json") || printed.lines().all(fits));
+    printed.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[tokio::test]
+async fn status_shows_each_groups_price_verdict_and_failure_and_what_is_denied() {
+    let sidecar = after_a_fallback().await;
+    let status = run(&sidecar, &["status"]);
+    for part in [
+        "od on-demand 0/0 0.0960",
+        "-the-end on-demand",
+        "backed off (capacity: spot m5.large in us-east-1a)",
+        "No Spot capacity",
+        "denied ec2:DescribeImages",
+        "hand-over may raise any group",
+    ] {
+        assert!(status.contains(part), "{part}");
+    }
+    assert_eq!(
+        serde_json::from_str::<Value>(&run(&sidecar, &["status", "--json"])).unwrap()["groups"][1]
+            ["id"],
+        "od"
+    );
+}
+
+#[tokio::test]
+async fn explain_says_why_on_demand_won() {
+    let explanation = run(&after_a_fallback().await, &["explain"]);
+    for part in [
+        "picked od for 4 pods",
+        "od * 1 2 0.0960 7.00 0.02743 0% 0.02743",
+        "spot 1 2 0.0350 7.00 0.01000",
+        "backed off (capacity",
+        "could not be read",
+    ] {
+        assert!(explanation.contains(part), "{part}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_was_never_asked_or_is_gone_is_named_as_such() {
+    let mut sidecar = Sidecar::on(&FakeCloud::with([]).await).await;
+    assert!(run(&sidecar, &["explain"]).contains("--grpc-expander-url"));
+    sidecar.kill();
+    let output =
+        command().args(["status", "--admin-listen", &sidecar.admin.to_string()]).output().unwrap();
+    assert!(
+        !output.status.success() && text(&output.stderr).contains("is it running"),
+        "{output:?}"
+    );
+}
+
+#[tokio::test]
+async fn every_metric_that_is_served_is_documented() {
+    let page = after_a_fallback().await.get("/metrics").await;
+    let served: BTreeSet<_> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE spot_expander_")?.split(' ').next())
+        .collect();
+    let docs = include_str!("../../docs/operating.md");
+    assert!(served.len() > 10);
+    for name in served {
+        assert!(
+            docs.contains(&format!("| `{name}`")) || docs.contains(&format!("| `{name}_total`")),
+            "{name}"
+        );
+    }
+}
