@@ -43,3 +43,6 @@ fn normalise(code: Option<&str>, message: &str) -> String {
 fn capture<T: for<'a> From<&'a str>>(pattern: &Regex, text: &str) -> Option<T> {
     Some(pattern.captures(text)?.get(1)?.as_str().into())
 }
+
+#[cfg(test)]
+mod tests;
