@@ -72,6 +72,9 @@ pub async fn run() -> anyhow::Result<()> {
         "\nSpot runs dry again, now with --handover: we don't wait for the autoscaler to notice."
     )?;
     stage.store.update(|known| known.settings.handover.mode = Mode::On);
+    // At its real pace, so that its refresh can't fall between the failure and our raise.
+    let unhurried = Habits { scan: Duration::from_secs(1), ..Habits::default() };
+    stage.autoscaler = Autoscaler::new(unhurried, 0, Timestamp::now());
     stage.set_dry(&cheapest, true);
     stage.run_pods().await?;
     stage.sidecar.stop().await;
