@@ -1,21 +1,15 @@
 //! Memory and reply times while a GCP price list of real size loads, against the same process
-//! afterwards. docs/performance.md has the method and the figures.
+//! afterwards. docs/measurements.md has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-#[path = "../tests/support/mod.rs"]
-mod support;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use std::{
-    process::ExitCode,
-    time::{Duration, Instant},
-};
-
-use support::{
-    cloud::{FakeCloud, Kind, gcp::sku, on_demand, spot},
-    request::{Request, offer},
-    sidecar::{Setup, Sidecar},
-};
+use spot_expander_testkit::cloud::gcp::sku;
+use spot_expander_testkit::cloud::{FakeCloud, Kind, on_demand, spot};
+use spot_expander_testkit::request::{Request, offer};
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
 const RECORDS: usize = 35_000;
 

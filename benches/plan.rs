@@ -1,21 +1,19 @@
 //! The built binary's plan for a large cluster, against its plan for a tenth of that.
-//! docs/performance.md has the method and the figures.
+//! docs/measurements.md has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-#[path = "../tests/support/mod.rs"]
-mod support;
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::sync::Arc;
 
-use std::{collections::HashMap, process::ExitCode, sync::Arc};
-
-use axum::{Json, Router, http::Uri};
+use axum::http::Uri;
+use axum::{Json, Router};
 use serde_json::{Value, json};
-use support::{
-    cloud::{FakeCloud, Instance, on_demand, spot},
-    cluster::kubeconfig,
-    eventually,
-    sidecar::Setup,
-};
+use spot_expander_testkit::cloud::{FakeCloud, Instance, on_demand, spot};
+use spot_expander_testkit::cluster::kubeconfig;
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::sidecar::Setup;
 
 const PODS_PER_NODE: usize = 30;
 const PODS_PER_APP: usize = 50;
@@ -27,7 +25,7 @@ decay: [{ name: all, halfLife: 1h, dryRun: true }]";
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    support::install_crypto();
+    spot_expander_testkit::install_crypto();
     let ((small, _), (large, peak)) = (measure(500).await, measure(5000).await);
     println!("ten times the cluster takes {:.1} times as long", large / small);
     if large < 2.0 && peak < 300.0 && large / small < 20.0 {
@@ -59,8 +57,10 @@ async fn measure(nodes: usize) -> (f64, f64) {
     for (n, machine) in machines.iter().enumerate() {
         aws.account().groups[n % GROUPS].instances.push(machine.clone());
     }
-    let api =
-        support::serve(Router::new().fallback(move |uri| list(uri, Arc::clone(&machines)))).await;
+    let api = spot_expander_testkit::serve(
+        Router::new().fallback(move |uri| list(uri, Arc::clone(&machines))),
+    )
+    .await;
     let setup = Setup::new(&aws)
         .kubeconfig(&kubeconfig(&json!({"server": format!("http://{api}")}), &json!({})));
     let flags = ["--autoscaler-version", "1.36", "--log-level", "debug"];

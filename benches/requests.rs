@@ -1,29 +1,25 @@
 //! Compares the built binary with a floor server that only reads the same bytes over TLS and
-//! replies. docs/performance.md has the method and the figures.
+//! replies. docs/measurements.md has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-#[path = "../tests/support/mod.rs"]
-mod support;
+use std::convert::Infallible;
+use std::env;
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
 
-use std::{
-    convert::Infallible,
-    env,
-    io::{BufRead, BufReader, Read},
-    process::{Command, ExitCode, Stdio},
-    time::{Duration, Instant},
-};
-
-use axum::{body::Body, response::Response, routing::post};
+use axum::body::Body;
+use axum::response::Response;
+use axum::routing::post;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use support::{
-    cloud::{FakeCloud, spot},
-    eventually,
-    request::{Client, framed, offer},
-    sidecar::Sidecar,
-};
-use tonic::transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming};
+use spot_expander_testkit::cloud::{FakeCloud, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::{Client, framed, offer};
+use spot_expander_testkit::sidecar::Sidecar;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 const MIB: f64 = 1024.0 * 1024.0;
 const GROUPS: u32 = 1000;
@@ -34,7 +30,7 @@ const AT_ONCE: usize = 4;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    support::install_crypto();
+    spot_expander_testkit::install_crypto();
     if env::args().any(|argument| argument == "floor") {
         floor().await;
     }

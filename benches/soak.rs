@@ -1,30 +1,24 @@
 //! 100,000 requests over 1,000 groups, while everything that can go wrong takes its turn.
-//! docs/performance.md has the method and the figures.
+//! docs/measurements.md has the method and the figures.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark fails by panicking")]
 
-#[path = "../tests/support/mod.rs"]
-mod support;
-
-use std::{
-    convert::Infallible,
-    fs,
-    os::unix::fs::symlink,
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use jiff::Timestamp;
-use support::{
-    cloud::{FakeCloud, Fault, NO_CAPACITY, spot},
-    eventually,
-    request::{Client, offer},
-    sidecar::{Setup, Sidecar},
-};
-use tokio::{net::TcpStream, task::JoinSet};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::{Client, offer};
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
 use tower::ServiceExt;
 
 const GROUPS: usize = 1000;

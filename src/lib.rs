@@ -7,15 +7,14 @@
 )]
 
 mod admin;
+mod app;
 mod cli;
 mod cloud;
-mod cluster;
 mod config;
-mod control;
+mod controllers;
 mod expander;
-mod model;
-mod policy;
-mod sim;
-mod state;
+mod kube;
+mod store;
+mod telemetry;
 #[doc(hidden)]
 pub mod unstable;

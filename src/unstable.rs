@@ -8,14 +8,12 @@ use futures::{FutureExt, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use jiff::Timestamp;
+use spot_expander_core::engine::Engine;
+use spot_expander_core::model::sanitize;
+use spot_expander_core::state::classify;
 
 pub use crate::cli::run;
-use crate::{
-    expander::Decoder,
-    model::plain,
-    policy::{Facts, Settings, classify},
-    state::Knowledge,
-};
+use crate::expander::Decoder;
 
 /// Any bytes are refused or answered with offered ids, the same however the transport cuts them.
 pub fn fuzz_request(input: &[u8]) {
@@ -31,10 +29,10 @@ pub fn fuzz_request(input: &[u8]) {
     assert_eq!(whole, decode(usize::from(cut) + 1));
 
     let Some(Ok(request)) = whole else { return };
-    let mut known = Knowledge::new(Facts::default(), Settings::default());
-    let decision = known.answer(request.offer.clone(), Timestamp::UNIX_EPOCH);
-    assert_eq!(decision.picks.is_empty(), request.offer.candidates.is_empty());
-    assert!(decision.picks.iter().all(|group| request.offer.candidate(group).is_some()));
+    let mut engine = Engine::default();
+    let decision = engine.answer(request.scale_up.clone(), Timestamp::UNIX_EPOCH);
+    assert_eq!(decision.picks.is_empty(), request.scale_up.candidates.is_empty());
+    assert!(decision.picks.iter().all(|group| request.scale_up.candidate(group).is_some()));
     assert!(decision.ranking.iter().all(|one| one.expected.is_finite()));
     assert!(!decision.to_string().contains(char::is_control));
 }
@@ -42,9 +40,9 @@ pub fn fuzz_request(input: &[u8]) {
 /// Any text gets a diagnosis, and the same one as the cleaned text that we store and show.
 pub fn fuzz_failure(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let cleaned = plain(&text);
+    let cleaned = sanitize(&text);
     assert!(!cleaned.contains(char::is_control));
-    assert_eq!(plain(&cleaned), cleaned);
+    assert_eq!(sanitize(&cleaned), cleaned);
     for classify in [classify::aws, classify::azure, classify::gcp] {
         assert_eq!(classify(None, &text), classify(None, &cleaned));
     }

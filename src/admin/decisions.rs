@@ -2,12 +2,9 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    model::GroupId,
-    policy::{Ranked, pricing::Basis},
-    state::Store,
-};
+use spot_expander_core::engine::Engine;
+use spot_expander_core::model::GroupId;
+use spot_expander_core::pick::{Basis, Ranked};
 
 #[derive(Serialize, Deserialize)]
 pub struct Decisions {
@@ -48,15 +45,17 @@ pub struct RankedOption {
     pub reason: String,
 }
 
-pub fn view(store: &Store) -> Decisions {
-    let decisions = store.decisions().into_iter().map(|decision| Decision {
+pub fn view(engine: &Engine) -> Decisions {
+    let decisions = engine.decisions().map(|decision| Decision {
         at: decision.at,
         summary: decision.to_string(),
         pods: decision.pods,
         picks: decision.picks.clone(),
-        hold: decision.hold.map(|hold| Hold { cause: hold.cause.name().into(), until: hold.until }),
+        hold: decision
+            .hold
+            .map(|hold| Hold { cause: <&str>::from(hold.cause).into(), until: hold.until }),
         observed: decision.observed,
-        raised: decision.raised.get().cloned(),
+        raised: decision.raised.clone(),
         options: decision.ranking.iter().map(option).collect(),
     });
     Decisions { decisions: decisions.collect() }
@@ -74,7 +73,7 @@ fn option(ranked: &Ranked) -> RankedOption {
         risk: ranked.risk,
         expected_cost: ranked.expected,
         tier: ranked.tier + 1,
-        verdict: ranked.verdict.name().into(),
-        reason: ranked.verdict.to_string(),
+        verdict: ranked.verdict().into(),
+        reason: ranked.reason(),
     }
 }

@@ -1,22 +1,19 @@
 //! `/v1/groups`: each group as it would stand if one node of it were on offer now.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use spot_expander_core::engine::Engine;
+use spot_expander_core::handover::RaiseRule;
+use spot_expander_core::model::{FailureClass, GroupId, InstanceType, Zone};
+use spot_expander_core::pick::{Basis, Exclusion, Ranked};
+use spot_expander_core::settings::HandoverMode;
+use spot_expander_core::state::GroupState;
 
 use super::nodes;
-use crate::{
-    model::{FailureClass, GroupId, InstanceType, Moment, Zone, brief},
-    policy::{self, Mode, Ranked, Tracked, Verdict, handover::Rule, pricing::Basis},
-    state::{Problem, Store},
-};
-
-/// Longer than a discovery round takes, even while throttled.
-const STALE_AFTER: Duration = Duration::from_mins(3);
+use crate::telemetry::Problem;
 
 #[derive(Serialize, Deserialize)]
-pub struct Fleet {
+pub struct Status {
     pub groups: Vec<Group>,
     pub problems: Vec<Problem>,
     pub handover: Handover,
@@ -26,7 +23,7 @@ pub struct Fleet {
 
 #[derive(Serialize, Deserialize)]
 pub struct Handover {
-    pub mode: Mode,
+    pub mode: HandoverMode,
     pub rule: String,
     pub reason: String,
 }
@@ -58,30 +55,19 @@ pub struct Failure {
     pub message: String,
 }
 
-pub fn view(store: &Store, now: Timestamp) -> Fleet {
-    let mut groups: Vec<_> = store.read(|known| {
-        policy::survey(&known.facts, &known.settings, now)
-            .into_iter()
-            .filter_map(|one| Some(group(known.facts.fleet.get(&one.group)?, &one, now)))
-            .collect()
-    });
+pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
+    let (ranking, state) = (engine.picker(now).rank_all(), engine.state());
+    let groups =
+        ranking.iter().filter_map(|ranked| Some(group(state.groups.get(&ranked.group)?, ranked)));
+    let mut groups: Vec<_> = groups.collect();
     groups.sort_by(|a, b| a.id.cmp(&b.id));
-    let (mode, rule) =
-        store.read(|known| (known.settings.handover.mode, Rule::under(&known.facts.caller)));
-    let handover = Handover { mode, rule: rule.name().into(), reason: rule.to_string() };
-    let plan = store.read(|known| known.tending.clone()).map(nodes::view);
-    Fleet { groups, problems: store.calls.problems(), handover, plan }
+    let (mode, rule) = (engine.settings().handover_mode(), RaiseRule::under(&state.autoscaler));
+    let handover = Handover { mode, rule: <&str>::from(rule).into(), reason: rule.to_string() };
+    Status { groups, problems, handover, plan: engine.rebalance().map(nodes::view) }
 }
 
-fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {
-    let age = now.after(known.read_at);
-    let (verdict, reason) = match &ranked.verdict {
-        verdict @ (Verdict::Excluded(_) | Verdict::Unread) => (verdict.name(), verdict.to_string()),
-        _ if age > STALE_AFTER => ("unverified", format!("last read {} ago", brief(age))),
-        _ if !known.failures_known => ("unverified", "its failures could not be read".to_owned()),
-        _ => (Verdict::Eligible.name(), Verdict::Eligible.to_string()),
-    };
-    let group = &known.group;
+fn group(tracked: &GroupState, ranked: &Ranked) -> Group {
+    let group = &tracked.group;
     Group {
         id: group.id.clone(),
         purchase: group.launch.as_ref().map(|launch| launch.purchase.to_string()),
@@ -89,21 +75,17 @@ fn group(known: &Tracked, ranked: &Ranked, now: Timestamp) -> Group {
         zones: group.zones.clone(),
         desired: group.size.desired,
         live: group.size.live,
-        read_at: known.read_at,
+        read_at: tracked.read_at,
         // An estimate from no quote at all needs the node's size, which only a request brings.
         price: Some(ranked.price.hourly).filter(|_| ranked.price.basis != Basis::Estimated),
         price_basis: ranked.price.basis,
         price_read_at: ranked.price.read_at,
-        verdict: verdict.into(),
-        reason,
+        verdict: <&str>::from(&ranked.health).into(),
+        reason: ranked.health.to_string(),
         risk: ranked.risk,
         ignored_tags: group.tags.mistakes.clone(),
-        backoff_until: if let Verdict::Excluded(why) = &ranked.verdict {
-            why.until()
-        } else {
-            None
-        },
-        last_failure: known.last_failure.as_ref().map(|failure| Failure {
+        backoff_until: ranked.health.exclusion().and_then(Exclusion::until),
+        last_failure: tracked.last_failure.as_ref().map(|failure| Failure {
             at: failure.at,
             class: failure.diagnosis.class,
             message: failure.message.clone(),

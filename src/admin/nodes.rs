@@ -1,12 +1,9 @@
 //! The part of `/v1/groups` that shows the latest plan for running nodes.
 
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    model::{Motive, NodeName},
-    policy::rebalance::Floor,
-    state::Tending,
-};
+use spot_expander_core::engine::RebalanceStatus;
+use spot_expander_core::model::{DrainReason, NodeName};
+use spot_expander_core::rebalance::Floor;
 
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -20,27 +17,27 @@ pub struct Plan {
 #[derive(Serialize, Deserialize)]
 pub struct Node {
     pub name: NodeName,
-    pub reason: Motive,
+    pub reason: DrainReason,
     pub state: String,
     pub detail: String,
     pub pods: usize,
     pub saving_per_hour: Option<f64>,
 }
 
-pub fn view(Tending { overview, standby }: Tending) -> Plan {
-    let nodes = overview.nodes.iter().map(|(name, entry)| Node {
+pub fn view(RebalanceStatus { summary, standby }: &RebalanceStatus) -> Plan {
+    let nodes = summary.nodes.iter().map(|(name, entry)| Node {
         name: name.clone(),
-        reason: entry.motive,
-        state: entry.state.name().into(),
+        reason: entry.reason,
+        state: <&str>::from(&entry.state).into(),
         detail: entry.to_string(),
         pods: entry.pods,
         saving_per_hour: entry.saving,
     });
     Plan {
-        dry_run: overview.dry_run,
-        standby,
-        paused: overview.pause.as_ref().map(ToString::to_string),
+        dry_run: summary.dry_run,
+        standby: *standby,
+        paused: summary.pause.as_ref().map(ToString::to_string),
         nodes: nodes.collect(),
-        decay: overview.floors.clone(),
+        decay: summary.floors.clone(),
     }
 }

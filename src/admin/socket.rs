@@ -1,19 +1,21 @@
 //! The one route that changes anything. It is on a socket in the state folder that only our own
 //! user may open, so reaching it takes `kubectl exec`.
 
-use std::{
-    fs::{self, Permissions},
-    io,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
 
-use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
 use jiff::Timestamp;
+use spot_expander_core::model::GroupId;
 use tokio::net::UnixListener;
 
-use crate::{model::GroupId, state::Store};
+use crate::store::Store;
 
 pub const CLEAR: &str = "/clear";
 
@@ -38,6 +40,6 @@ async fn clear(
     State(store): State<Arc<Store>>,
     Json(group): Json<Option<GroupId>>,
 ) -> Result<Json<Vec<String>>, StatusCode> {
-    let ended = store.update(|known| known.clear(group.as_ref(), Timestamp::now()));
+    let ended = store.update(|engine| engine.clear(group.as_ref(), Timestamp::now()));
     Ok(Json(ended.ok_or(StatusCode::NOT_FOUND)?.iter().map(ToString::to_string).collect()))
 }

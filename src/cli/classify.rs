@@ -1,30 +1,27 @@
 //! `spot-expander classify`.
 
-use std::{
-    io::{Write, stdout},
-    path::PathBuf,
-};
+use std::io::{Write, stdout};
+use std::path::PathBuf;
 
 use clap::Args;
+use spot_expander_core::model::{Diagnosis, ScopeKind, brief};
+use spot_expander_core::state::classify;
 
-use crate::{
-    config::{self, CloudName},
-    model::{Diagnosis, Reach, brief},
-    policy::classify,
-};
+use crate::config;
+use crate::config::CloudName;
 
 #[derive(Debug, Args)]
 pub struct Classify {
     /// Whose error it is
-    #[arg(long, env = "SPOT_EXPANDER_CLOUD")]
+    #[arg(long)]
     cloud: CloudName,
 
     /// The error code, where the cloud gives one apart from the message
-    #[arg(long, env = "SPOT_EXPANDER_CODE")]
+    #[arg(long)]
     code: Option<String>,
 
     /// Show the backoff timings of this file instead of the defaults
-    #[arg(long, env = "SPOT_EXPANDER_CONFIG", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
     /// The error text
@@ -59,14 +56,14 @@ fn scope(said: &Diagnosis) -> String {
     let market = or(said.market.as_ref(), "the group's purchase type");
     let types = or(said.instance_type.as_ref(), "the group's instance types");
     match said.reach {
-        Reach::Pool => {
+        ScopeKind::Pool => {
             format!("pool ({market}, {types}, {})", or(said.zone.as_ref(), "the launch's zone"))
         }
-        Reach::Quota => {
+        ScopeKind::Quota => {
             format!("quota ({market}, every family counted with {types}, the whole region)")
         }
-        Reach::Market => format!("quota ({market}, every instance type, the whole region)"),
-        Reach::Subnet => format!("subnet ({})", or(said.subnet.as_ref(), "the launch's")),
-        Reach::Group => "group (only the one that failed)".to_owned(),
+        ScopeKind::Market => format!("quota ({market}, every instance type, the whole region)"),
+        ScopeKind::Subnet => format!("subnet ({})", or(said.subnet.as_ref(), "the launch's")),
+        ScopeKind::Group => "group (only the one that failed)".to_owned(),
     }
 }

@@ -3,11 +3,13 @@
 use std::io::{Write, stdout};
 
 use anyhow::{Context, bail};
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use http::StatusCode;
+use spot_expander_core::model::sanitize;
 
 use super::inspect;
-use crate::{admin::socket, config::StateDir, model::plain};
+use crate::admin::socket;
+use crate::config::StateDir;
 
 #[derive(Debug, Args)]
 pub struct Clear {
@@ -16,7 +18,7 @@ pub struct Clear {
     group: Option<String>,
 
     /// Every group
-    #[arg(long, env = "SPOT_EXPANDER_ALL", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     all: bool,
 
     #[command(flatten)]
@@ -38,6 +40,6 @@ impl Clear {
         if ended.is_empty() {
             writeln!(stdout(), "no backoff was in force")?;
         }
-        Ok(ended.iter().try_for_each(|scope| writeln!(stdout(), "cleared {}", plain(scope)))?)
+        Ok(ended.iter().try_for_each(|scope| writeln!(stdout(), "cleared {}", sanitize(scope)))?)
     }
 }

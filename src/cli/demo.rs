@@ -1,29 +1,29 @@
 //! `spot-expander demo`: the real server, over real TLS, on a simulated cloud with a model of
 //! cluster-autoscaler. Every line after a scene's prompt is something that then happened.
 
-use std::{
-    fmt::Display,
-    fs,
-    io::{Write, stdout},
-    net::Ipv4Addr,
-    sync::Arc,
-    time::Duration,
-};
+use std::fmt::Display;
+use std::fs;
+use std::io::{Write, stdout};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use spot_expander_core::engine::EngineEvent;
+use spot_expander_core::model::{
+    AutoscalerFlags, CapacityType, FailureClass, Pool, Release, TimestampExt, Timing,
+};
+use spot_expander_core::settings::Settings;
+use spot_expander_core::sim::{Actor, Autoscaler, Delays, Event, Group, World};
 use tokio::sync::broadcast::Receiver;
 
-use super::sidecar::{self, Grpc, Parts, Sidecar};
-use crate::{
-    expander::{CertificateSource, Client},
-    model::{FailureClass, Market, Moment, Pool},
-    policy::{Mode, Settings, Timing},
-    sim::{Actor, Autoscaler, Delays, Event, Group, Habits, World},
-    state::{Notice, Store},
-};
+use crate::app;
+use crate::app::{Grpc, Parts, Sidecar};
+use crate::expander::Client;
+use crate::store::{CertificateSource, Store};
 
 const STEP: Duration = Duration::from_millis(100);
 const LONGEST_SCENE: Duration = Duration::from_secs(30);
@@ -31,9 +31,9 @@ const BACKOFF: Duration = Duration::from_secs(12);
 
 pub async fn run() -> anyhow::Result<()> {
     let groups = vec![
-        Group::new("spot-m5", Market::Spot, "m5.xlarge", "zone-a", 0.067),
-        Group::new("spot-m5-twin", Market::Spot, "m5.xlarge", "zone-a", 0.067),
-        Group::new("on-demand", Market::OnDemand, "m5.xlarge", "zone-a", 0.192),
+        Group::new("spot-m5", CapacityType::Spot, "m5.xlarge", "zone-a", 0.067),
+        Group::new("spot-m5-twin", CapacityType::Spot, "m5.xlarge", "zone-a", 0.067),
+        Group::new("on-demand", CapacityType::OnDemand, "m5.xlarge", "zone-a", 0.192),
     ];
     let mut out = stdout();
     writeln!(
@@ -41,11 +41,8 @@ pub async fn run() -> anyhow::Result<()> {
         "The real server over TLS, on a simulated cloud. Minutes are shortened to seconds.\n"
     )?;
     for Group { id, pool, price, .. } in &groups {
-        writeln!(
-            out,
-            "  {id:<14}{:<11}{} in {}  {price:.3}/h",
-            pool.market, pool.instance_type, pool.zone
-        )?;
+        let Pool { market, instance_type, zone } = pool;
+        writeln!(out, "  {id:<14}{market:<11}{instance_type} in {zone}  {price:.3}/h")?;
     }
     let cheapest = groups.first().context("the demo has no groups")?.pool.clone();
 
@@ -70,10 +67,13 @@ pub async fn run() -> anyhow::Result<()> {
         out,
         "\nSpot runs dry again, now with --handover: we don't wait for the autoscaler to notice."
     )?;
-    stage.store.update(|known| known.settings.handover.mode = Mode::On);
+    let mut settings = stage.store.read(|engine| engine.settings().clone());
+    settings.handover.enabled = true;
+    stage.store.update(|engine| engine.configure(settings));
     // At its real pace, so that its refresh can't fall between the failure and our raise.
-    let unhurried = Habits { scan: Duration::from_secs(1), ..Habits::default() };
-    stage.autoscaler = Autoscaler::new(unhurried, 0, Timestamp::now());
+    let unhurried =
+        AutoscalerFlags { scan_interval: Duration::from_secs(1), ..AutoscalerFlags::default() };
+    stage.autoscaler = Autoscaler::new(Release::LATEST, unhurried, 0, Timestamp::now());
     stage.set_dry(&cheapest, true);
     stage.run_pods().await?;
     stage.sidecar.stop().await;
@@ -86,7 +86,7 @@ struct Stage {
     store: Arc<Store>,
     sidecar: Sidecar,
     client: Client,
-    notices: Receiver<Notice>,
+    events: Receiver<EngineEvent>,
     began: Timestamp,
 }
 
@@ -94,21 +94,21 @@ impl Stage {
     async fn set(groups: Vec<Group>, dir: &std::path::Path) -> anyhow::Result<Self> {
         let seconds = Duration::from_secs;
         let delays = Delays { launch: seconds(1), retry: seconds(60), boot: seconds(3) };
-        let habits = Habits {
-            scan: seconds(1),
-            refresh: seconds(10),
-            backoff: Timing { initial: seconds(1), max: seconds(1) },
-            ..Habits::default()
+        let flags = AutoscalerFlags {
+            scan_interval: seconds(1),
+            cache_ttl: seconds(10),
+            node_group_backoff: Timing { initial: seconds(1), max: seconds(1) },
+            ..AutoscalerFlags::default()
         };
         let mut settings = Settings { half_life: BACKOFF * 3, ..Settings::default() };
         settings.backoff.insert(FailureClass::Capacity, Timing { initial: BACKOFF, max: BACKOFF });
 
         let world = Arc::new(Mutex::new(World::new(groups, delays)));
-        let store = sidecar::open_store(dir, settings)?;
+        let store = app::open_store(dir, settings)?;
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
         let sidecar = Sidecar::start(Parts {
             store: Arc::clone(&store),
-            cloud: Arc::clone(&world) as _,
+            cloud: Some(Arc::clone(&world) as _),
             cluster: None,
             autoscaler_pod: None,
             state_dir: dir.to_owned(),
@@ -123,8 +123,8 @@ impl Stage {
         let address = sidecar.address.context("the server is not listening")?;
         let client = Client::connect(address, &fs::read(dir.join("ca.crt"))?).await?;
         let began = Timestamp::now();
-        let autoscaler = Autoscaler::new(habits, 0, began);
-        Ok(Self { world, autoscaler, notices: store.subscribe(), store, sidecar, client, began })
+        let autoscaler = Autoscaler::new(Release::LATEST, flags, 0, began);
+        Ok(Self { world, autoscaler, events: store.subscribe(), store, sidecar, client, began })
     }
 
     fn set_dry(&self, pool: &Pool, dry: bool) {
@@ -136,7 +136,8 @@ impl Stage {
     fn no_backoff_in_force(&self) -> bool {
         // A second's margin lets the server announce the end first.
         let now = Timestamp::now().minus(Duration::from_millis(1200));
-        self.store.read(|known| known.facts.backoffs.iter().all(|(_, backoff)| backoff.until < now))
+        self.store
+            .read(|engine| engine.state().backoffs.iter().all(|(_, backoff)| backoff.until < now))
     }
 
     async fn run_pods(&mut self) -> anyhow::Result<()> {
@@ -152,15 +153,15 @@ impl Stage {
             if now.after(began) > LONGEST_SCENE {
                 bail!("the scene did not play out");
             }
-            let offer = {
+            let request = {
                 let mut world = self.world.lock();
                 world.advance(now);
-                self.store.update(|known| known.facts.ready = Some(world.ready()));
+                self.store.update(|engine| engine.nodes_listed(Some(world.ready())));
                 self.autoscaler.scan(&mut world, now)
             };
-            if let Some(offer) = offer {
-                let reply = self.client.best_options(&offer).await?;
-                self.autoscaler.act(&mut self.world.lock(), &offer, Some(&reply), now);
+            if let Some(request) = request {
+                let reply = self.client.best_options(&request).await?;
+                self.autoscaler.act(&mut self.world.lock(), &request, Some(&reply), now);
             }
             self.narrate()?;
         }
@@ -168,8 +169,8 @@ impl Stage {
     }
 
     fn narrate(&mut self) -> anyhow::Result<()> {
-        while let Ok(notice) = self.notices.try_recv() {
-            for (index, clause) in notice.to_string().split("; ").enumerate() {
+        while let Ok(event) = self.events.try_recv() {
+            for (index, clause) in event.to_string().split("; ").enumerate() {
                 self.say(if index == 0 { "expander" } else { "" }, clause)?;
             }
         }

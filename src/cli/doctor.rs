@@ -1,28 +1,28 @@
 //! `spot-expander doctor`. It reads what `serve` would, once and into memory, and writes nothing.
 
-use std::{
-    io::{Write, stdout},
-    sync::Arc,
-};
+use std::io::{Write, stdout};
+use std::sync::Arc;
 
 use anyhow::ensure;
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use jiff::Timestamp;
+use spot_expander_core::engine::doctor;
+use spot_expander_core::engine::doctor::{Check, Endpoint, Finding, Level};
+use spot_expander_core::model::{AutoscalerInfo, CommandLine, counted};
+use spot_expander_core::settings::{HandoverMode, Settings};
 use tracing::Level as LogLevel;
 
-use super::{connect, inspect::wrapped};
-use crate::{
-    cluster::{Access, Cluster},
-    config::{self, CloudName, LogFlags, ServeFlags, Switches},
-    control::Poller,
-    expander::CertificateSource,
-    model::{CommandLine, counted},
-    policy::{
-        Facts, Mode, Settings,
-        checkup::{self, Check, Endpoint, Finding, Level},
-    },
-    state::Store,
-};
+use super::inspect::wrapped;
+use crate::app::connect;
+use crate::config;
+use crate::config::{CloudName, LogFlags, LogFormat, ServeFlags, Switches};
+use crate::controllers::{Poller, autoscaler, groups};
+use crate::kube::{Access, Cluster};
+use crate::store::{CertificateSource, Store};
+use crate::telemetry::start_logging;
+
+const WHEN_THROTTLED: &str = "run this again; if it lasts, lengthen polling.groups";
+const WHEN_UNREACHABLE: &str = "check the credentials, the region or cluster, and the route to it";
 
 #[derive(Debug, Args)]
 pub struct Doctor {
@@ -32,7 +32,7 @@ pub struct Doctor {
     log: LogFlags,
 
     /// Print the findings as JSON
-    #[arg(long, env = "SPOT_EXPANDER_JSON", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 
@@ -46,16 +46,13 @@ impl Doctor {
     pub async fn run(self) -> anyhow::Result<()> {
         // Anything less would only repeat the findings.
         if self.log.log_level >= LogLevel::DEBUG {
-            connect::start_logging(&self.log);
+            start_logging(self.log.log_level, self.log.log_format == LogFormat::Json);
         }
-        let store = Arc::new(Store::new(None, Facts::default(), Settings::default()));
+        let store = Store::in_memory();
         let findings = Examination { flags: &self.flags, store, findings: Vec::new() }.run().await;
         let count = |level| findings.iter().filter(|one| one.level == level).count();
-        let tally = format!(
-            "{}, {}",
-            counted(count(Level::Problem), "problem"),
-            counted(count(Level::Warning), "warning")
-        );
+        let problems = counted(count(Level::Problem), "problem");
+        let tally = format!("{problems}, {}", counted(count(Level::Warning), "warning"));
         if self.json {
             writeln!(stdout(), "{}", serde_json::json!({ "findings": findings }))?;
         } else {
@@ -91,7 +88,7 @@ fn needed_for_nodes(settings: &Settings) -> Vec<(Access, &'static str)> {
     ];
     let curves = [Access::ConfigMap("patch", "spot-expander-decay")];
     let needs: [(bool, &[Access], _); 4] = [
-        (settings.tends_nodes(), &watches, "nothing is planned for running nodes"),
+        (settings.plans_nodes(), &watches, "nothing is planned for running nodes"),
         (settings.changes_nodes(), &writes, "no node is drained, held or labelled"),
         (settings.changes_nodes() && settings.rebalance.drains(), &drains, "drains are given up"),
         (settings.live_decay().next().is_some(), &curves, "a restart ends the decay"),
@@ -104,29 +101,31 @@ impl Examination<'_> {
     async fn run(mut self) -> Vec<Finding> {
         let flags = self.flags;
         let settings = self.set_up(config::load(flags.config.as_deref())).unwrap_or_default();
-        let switches = self.set_up(flags.switches()).unwrap_or(Switches::PASSIVE);
-        self.store.update(|known| {
-            known.settings = switches.over(settings);
-            known.facts.caller.release = flags.autoscaler_version;
+        let switches = self.set_up(flags.switches()).unwrap_or(Switches::UNCONFIGURED);
+        self.store.update(|engine| {
+            engine.configure(switches.over(settings));
+            let release = flags.autoscaler_version;
+            engine.assume_autoscaler(AutoscalerInfo { release, ..Default::default() });
         });
-        let cluster = connect::cluster(flags, &self.store).await;
+        let handover = self.store.read(|engine| engine.settings().handover_mode());
+        let cluster = connect::cluster(flags, &self.store.health).await;
         let cluster = self.set_up(cluster).flatten();
         let line = match cluster.as_ref().zip(flags.autoscaler_pod()) {
-            Some((cluster, pod)) => cluster.read_autoscaler(&pod).await,
+            Some((cluster, pod)) => autoscaler::read_pod(cluster, &self.store, &pod).await,
             None => None,
         };
         if let Some(cluster) = &cluster {
-            cluster.read_status().await;
+            autoscaler::read_status(cluster, &self.store).await;
         }
-        self.cloud(line.as_ref(), switches.handover).await;
+        self.cloud(line.as_ref(), handover).await;
         if let Some(cluster) = &cluster {
             self.cluster(cluster).await;
-        } else if self.store.read(|known| known.settings.tends_nodes()) {
+        } else if self.store.read(|engine| engine.settings().plans_nodes()) {
             let finding = "`rebalance` and `decay` do nothing without a cluster";
             self.findings.push(Check("cluster").problem(finding, "give --kubeconfig"));
         }
         if !flags.publishing.publish {
-            self.autoscaler(line.as_ref(), switches.handover);
+            self.autoscaler(line.as_ref(), handover);
         }
         self.findings
     }
@@ -139,64 +138,60 @@ impl Examination<'_> {
         result.map_err(Into::into).map_err(report).ok()
     }
 
-    async fn cloud(&mut self, line: Option<&CommandLine>, handover: Mode) {
+    async fn cloud(&mut self, line: Option<&CommandLine>, handover: HandoverMode) {
         let check = Check("cloud");
-        let cloud = connect::cloud(self.flags, &self.store).await;
+        let cloud = connect::cloud(self.flags, &self.store.health).await;
         let Some(cloud) = self.set_up(cloud) else { return };
-        let writes = handover == Mode::On && cloud.raiser().is_some();
+
         let named: Vec<_> =
             line.and_then(CommandLine::maxima).unwrap_or_default().into_keys().collect();
-        Arc::new(Poller::new(cloud, Arc::clone(&self.store))).read_everything(&named).await;
+        match cloud {
+            Some(cloud) => {
+                groups::read_once(Poller::new(cloud, Arc::clone(&self.store)).into(), &named).await
+            }
+            None => self.store.update(|engine| engine.infer_groups(&named, Timestamp::now())),
+        }
 
         let of_cloud = |action: &str| !["pods:get", "configmaps:get"].contains(&action);
-        let working = self.store.calls.working().into_iter().filter(|action| of_cloud(action));
+        let working = self.store.health.working().into_iter().filter(|action| of_cloud(action));
         self.findings.extend(working.map(|action| check.ok(action)));
-        for problem in self.store.calls.problems().into_iter().filter(|one| of_cloud(&one.action)) {
+        for problem in self.store.health.problems().into_iter().filter(|one| of_cloud(&one.action))
+        {
             let finding = format!("{} {}: {}", problem.outcome, problem.action, problem.message);
             self.findings.push(match problem.outcome.as_str() {
                 "denied" => check
                     .problem(finding, format!("allow {}; deploy/ has the policy", problem.action)),
-                "throttled" => {
-                    check.warning(finding, "run this again; if it lasts, lengthen polling.groups")
-                }
-                _ => check.problem(
-                    finding,
-                    "check the credentials, the region or cluster, and the route to it",
-                ),
+                "throttled" => check.warning(finding, WHEN_THROTTLED),
+                _ => check.problem(finding, WHEN_UNREACHABLE),
             });
         }
-        if writes {
+        if handover == HandoverMode::On {
             self.findings.push(check.warning(
                 "the write permission for --handover can't be checked without writing",
                 "see that it is granted; `status` names it at the first refusal",
             ));
         }
-        self.store.read(|known| {
-            self.findings.extend(checkup::groups(&known.facts, &known.settings, Timestamp::now()));
-        });
+        self.findings
+            .extend(self.store.read(|engine| doctor::groups(engine.picker(Timestamp::now()))));
     }
 
     async fn cluster(&mut self, cluster: &Cluster) {
         let check = Check("cluster");
+        let status = Access::ConfigMap("get", "cluster-autoscaler-status");
         let mut needs = vec![
             (Access::Everywhere("list", "nodes"), "a machine that never joins goes unnoticed"),
             (Access::Everywhere("watch", "nodes"), "a machine that never joins goes unnoticed"),
             (Access::Everywhere("list", "pods"), "a hand-over may buy for pods that are gone"),
             (Access::InOurNamespace("create", "events"), "there are no Events"),
-            (
-                Access::ConfigMap("get", "cluster-autoscaler-status"),
-                "its own backoffs are not evidence",
-            ),
+            (status, "its own backoffs are not evidence"),
         ];
-        needs.extend(self.store.read(|known| needed_for_nodes(&known.settings)));
+        needs.extend(self.store.read(|engine| needed_for_nodes(engine.settings())));
         if self.flags.publishing.publish {
-            needs.push((Access::InOurNamespace("create", "configmaps"), "nothing is published"));
-            needs.push((
-                Access::ConfigMap("update", "cluster-autoscaler-priority-expander"),
-                "nothing is published",
-            ));
+            let update = Access::ConfigMap("update", "cluster-autoscaler-priority-expander");
+            let writes = [Access::InOurNamespace("create", "configmaps"), update];
+            needs.extend(writes.map(|access| (access, "nothing is published")));
             if !self.flags.publishing.take_over
-                && cluster.board().await.is_some_and(|board| board.is_foreign())
+                && cluster.priorities().await.is_some_and(|found| found.is_foreign())
             {
                 let fix = "stop whatever manages it, and add --take-over";
                 self.findings.push(
@@ -220,23 +215,20 @@ impl Examination<'_> {
         }
     }
 
-    fn autoscaler(&mut self, line: Option<&CommandLine>, handover: Mode) {
+    fn autoscaler(&mut self, line: Option<&CommandLine>, handover: HandoverMode) {
         let Some(line) = line else {
             return self.findings.push(Check("autoscaler").warning(
                 "its pod could not be read, so its flags were not checked",
                 "run this in its pod, or give --kubeconfig and --autoscaler-pod",
             ));
         };
-        let generated = matches!(self.flags.certificates(), CertificateSource::Generated { .. });
+        let generated =
+            matches!(connect::certificates(self.flags), CertificateSource::Generated { .. });
         let root = self.flags.state.dir.join("ca.crt");
         let ours = Endpoint { listen: self.flags.listen, root: generated.then_some(&root) };
-        self.findings.extend(checkup::wiring(line, &ours));
-        let release = self.store.read(|known| known.facts.caller.release);
-        self.findings.extend(checkup::behaviour(
-            line,
-            release,
-            handover,
-            self.flags.cloud == CloudName::Azure,
-        ));
+        self.findings.extend(doctor::wiring(line, &ours));
+        let release = self.store.read(|engine| engine.state().autoscaler.release);
+        let etags = self.flags.cloud == CloudName::Azure;
+        self.findings.extend(doctor::behaviour(line, release, handover, etags));
     }
 }

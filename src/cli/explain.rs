@@ -1,12 +1,10 @@
 //! `spot-expander explain`.
 
 use jiff::Timestamp;
+use spot_expander_core::pick::Basis;
 
-use super::inspect::{ago, columns, wrapped};
-use crate::{
-    admin::decisions::{Decision, Decisions, RankedOption},
-    policy::pricing::Basis,
-};
+use super::inspect::{ago, table, wrapped};
+use crate::admin::decisions::{Decision, Decisions, RankedOption};
 
 pub const ROUTE: &str = "/v1/decisions";
 /// The rest are in `--json`.
@@ -35,18 +33,12 @@ fn explained(decision: &Decision, now: Timestamp) -> Vec<String> {
         let verdict = if decision.picks.contains(raised) { "" } else { ", which was not our pick" };
         lines.extend(wrapped("", &format!("cluster-autoscaler then raised {raised}{verdict}")));
     }
-    let header = ["GROUP", "", "TIER", "NODES", "PRICE/H", "WORK", "COST", "RISK", "EXPECTED"]
-        .map(String::from);
-    let rows =
-        decision.options.iter().map(|option| row(option, decision.picks.contains(&option.id)));
-    let mut table = columns(&std::iter::once(header).chain(rows).collect::<Vec<_>>()).into_iter();
-    lines.extend(table.next());
-    for (line, option) in table.zip(&decision.options) {
-        lines.push(line);
-        if option.reason != option.verdict {
-            lines.extend(wrapped("    ", &option.reason));
-        }
-    }
+    let header = ["GROUP", "", "TIER", "NODES", "PRICE/H", "WORK", "COST", "RISK", "EXPECTED"];
+    let rows = decision.options.iter().map(|option| {
+        let note = (option.reason != option.verdict).then(|| option.reason.clone());
+        (row(option, decision.picks.contains(&option.id)), Vec::from_iter(note))
+    });
+    lines.extend(table(header, rows));
     lines.push(String::new());
     lines
 }

@@ -1,34 +1,27 @@
 //! What `status` and `explain` share: reading a running server, and laying text out in columns.
 
-use std::{
-    io::{Write, stdout},
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    time::Duration,
-};
+use std::io::{Write, stdout};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use spot_expander_core::model::{TimestampExt, brief, sanitize};
 
-use crate::model::{Moment, brief, plain};
-
+const WHEN_UNREACHABLE: &str = "is it running, and is that its --admin-listen?";
 const WIDTH: usize = 100;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub struct Inspect {
     /// The running server's admin address
-    #[arg(
-        long,
-        env = "SPOT_EXPANDER_ADMIN_LISTEN",
-        value_name = "ADDRESS",
-        default_value = "127.0.0.1:7001"
-    )]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7001")]
     admin_listen: SocketAddr,
 
     /// Print the route's JSON instead
-    #[arg(long, env = "SPOT_EXPANDER_JSON", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 
@@ -40,28 +33,14 @@ impl Inspect {
     ) -> anyhow::Result<()> {
         // Under `kubectl exec` the variable holds the server's own address, which may be "any".
         let mut address = self.admin_listen;
-        if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() {
-                Ipv4Addr::LOCALHOST.into()
-            } else {
-                Ipv6Addr::LOCALHOST.into()
-            });
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
         }
-        let client = client().build()?;
-        let read = async {
-            client
-                .get(format!("http://{address}{route}"))
-                .send()
-                .await?
-                .error_for_status()?
-                .text()
-                .await
-        };
-        let hint = || {
-            format!(
-                "can't read spot-expander at {address}: is it running, and is that its --admin-listen?"
-            )
-        };
+        let request = client().build()?.get(format!("http://{address}{route}"));
+        let read = async { request.send().await?.error_for_status()?.text().await };
+        let hint = || format!("can't read spot-expander at {address}: {WHEN_UNREACHABLE}");
         let body = read.await.with_context(hint)?;
         let page = serde_json::from_str(&body).with_context(hint)?;
         let text = if self.json { body } else { render(page, Timestamp::now()).join("\n") };
@@ -76,8 +55,8 @@ pub fn client() -> reqwest::ClientBuilder {
 
 /// Pads rows into columns. Where they would be too wide, the first column keeps its end, which is
 /// where long ids differ.
-pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| plain(cell))).collect();
+fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| sanitize(cell))).collect();
     let widest =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let mut widths: [usize; N] = std::array::from_fn(widest);
@@ -95,12 +74,26 @@ pub fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
+/// A table in which each row may have notes beneath it. With no rows, it is nothing.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = ([String; N], Vec<String>)>,
+) -> Vec<String> {
+    let header = (header.map(String::from), Vec::new());
+    let (rows, notes): (Vec<_>, Vec<_>) = std::iter::once(header).chain(rows).unzip();
+    let lines = columns(&rows).into_iter().zip(notes).filter(|_| rows.len() > 1);
+    let noted = |(line, notes): (_, Vec<String>)| {
+        std::iter::once(line).chain(notes.into_iter().flat_map(|note| wrapped("    ", &note)))
+    };
+    lines.flat_map(noted).collect()
+}
+
 /// `label` begins the first line, and the others are indented as far.
 pub fn wrapped(label: &str, text: &str) -> Vec<String> {
     let indent = " ".repeat(label.len());
     let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::wrap(&plain(text), options).into_iter().map(Into::into).collect()
+    textwrap::wrap(&sanitize(text), options).into_iter().map(Into::into).collect()
 }
 
 pub fn ago(then: Timestamp, now: Timestamp) -> String {

@@ -2,32 +2,29 @@
 
 mod classify;
 mod clear;
-mod connect;
 mod demo;
 mod doctor;
 mod explain;
 mod inspect;
 mod plot;
 mod serve;
-mod sidecar;
 mod simulate;
 mod status;
 mod uninstall;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io;
+use std::io::Write;
+use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser};
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 use jiff::Timestamp;
 
-use crate::{
-    config::{ClusterFlags, StateDir},
-    expander::{CertificateSource, Certificates},
-};
+use crate::app;
+use crate::config::{ClusterFlags, StateDir};
+use crate::store::{CertificateSource, Certificates};
 
 #[derive(Debug, Parser)]
 #[command(version, about, max_term_width = 100)]
@@ -58,9 +55,10 @@ enum Command {
 
 #[must_use]
 pub fn run() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::from_arg_matches(&command_line().get_matches())
+        .unwrap_or_else(|error| error.exit());
     // Fails only if a provider is installed already.
-    crate::expander::crypto_provider().install_default().ok();
+    crate::store::crypto_provider().install_default().ok();
     let result = match command {
         Command::Serve(serve) => block_on(serve.run()),
         Command::Status(server) => block_on(server.show(status::ROUTE, status::render)),
@@ -84,8 +82,19 @@ pub fn run() -> ExitCode {
     }
 }
 
+/// Every flag has a variable, and a switch's may say `yes` or `1`.
+fn command_line() -> clap::Command {
+    let with_variable = |flag: Arg| {
+        let Some(name) = flag.get_long() else { return flag };
+        let variable = format!("SPOT_EXPANDER_{}", name.to_uppercase().replace('-', "_"));
+        let switch = matches!(flag.get_action(), ArgAction::SetTrue);
+        if switch { flag.value_parser(BoolishValueParser::new()) } else { flag }.env(variable)
+    };
+    Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
+}
+
 fn init(StateDir { dir }: StateDir) -> anyhow::Result<()> {
-    sidecar::create_state_dir(&dir)?;
+    app::create_state_dir(&dir)?;
     Certificates::load(CertificateSource::Generated { dir }, Timestamp::now())?;
     Ok(())
 }
@@ -93,7 +102,7 @@ fn init(StateDir { dir }: StateDir) -> anyhow::Result<()> {
 fn completions(shell: Shell) -> anyhow::Result<()> {
     // Through a buffer, since the generator panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), env!("CARGO_PKG_NAME"), &mut script);
+    clap_complete::generate(shell, &mut command_line(), env!("CARGO_PKG_NAME"), &mut script);
     Ok(io::stdout().write_all(&script)?)
 }
 
@@ -120,7 +129,7 @@ mod tests {
     #[test]
     fn every_flag_has_its_variable_and_its_row_in_the_docs() {
         let page = include_str!("../../docs/configuration.md");
-        let command = Command::command();
+        let command = command_line();
         for flag in command.get_subcommands().flat_map(clap::Command::get_arguments) {
             let Some(name) = flag.get_long() else { continue };
             let variable = format!("SPOT_EXPANDER_{}", name.to_uppercase().replace('-', "_"));

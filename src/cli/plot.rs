@@ -1,15 +1,10 @@
 //! `simulate --plot`: one site over time, and every policy's cost against its wait.
 
-use plotters::{
-    coord::Shift,
-    prelude::*,
-    style::text_anchor::{HPos, Pos, VPos},
-};
-
-use crate::{
-    model::{Market, plain},
-    sim::{Record, SLICES, Site, Slice, Summary},
-};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+use spot_expander_core::model::{CapacityType, sanitize};
+use spot_expander_core::sim::{Record, SLICES, Site, Slice, Summary};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 /// How far up its row it starts and ends, from 0 to 1.
@@ -31,7 +26,7 @@ const COLOURS: [RGBColor; 8] = [
 const TITLE: (&str, u32) = ("sans-serif", 18);
 const LABEL: (&str, u32) = ("sans-serif", 15);
 /// More would be too thin to read.
-const MOST_STRIPS: usize = 14;
+const MAX_STRIPS: usize = 14;
 
 /// `records` is this site's, one for each summary.
 pub fn draw(site: &Site, summaries: &[Summary], records: &[Record]) -> anyhow::Result<String> {
@@ -82,15 +77,12 @@ fn timelines(site: &Site, summaries: &[Summary], records: &[Record]) -> [(String
         (name, marks.collect())
     };
     let by_policy = |bars: &dyn Fn(&Slice) -> Vec<_>| {
-        summaries
-            .iter()
-            .zip(records)
-            .map(|(summary, record)| strip(summary.policy.to_string(), record, bars))
-            .collect()
+        let names = summaries.iter().map(|summary| summary.policy.to_string());
+        names.zip(records).map(|(name, record)| strip(name, record, bars)).collect()
     };
-    let spot =
-        site.groups.iter().enumerate().filter(|(_, (group, _))| group.pool.market == Market::Spot);
-    let availability = spot.take(MOST_STRIPS).filter_map(|(index, (group, _))| {
+    let groups = site.groups.iter().enumerate();
+    let spot = groups.filter(|(_, (group, _))| group.pool.market == CapacityType::Spot);
+    let availability = spot.take(MAX_STRIPS).filter_map(|(index, (group, _))| {
         Some(strip(group.id.to_string(), records.first()?, &|slice| {
             vec![(0.0, 1.0 - slice.dry[index], green)]
         }))
@@ -128,37 +120,28 @@ fn draw_strips(area: &Area<'_>, title: &str, strips: &[Strip], axis: Axis) -> an
         .margin_left(160)
         .x_label_area_size(36)
         .build_cartesian_2d(0.0..axis.length, 0.0..rows)?;
-    chart
-        .configure_mesh()
-        .disable_mesh()
-        .x_desc(axis.unit)
-        .label_style(LABEL)
-        .x_label_formatter(&tick)
-        .draw()?;
+    let mut mesh = chart.configure_mesh();
+    mesh.disable_mesh().x_desc(axis.unit).label_style(LABEL).x_label_formatter(&tick).draw()?;
     for (row, (name, marks)) in strips.iter().rev().enumerate() {
         let height = |share: f64| row as f64 + 0.1 + 0.8 * share;
         let band = [(0.0, height(0.0)), (axis.length, height(1.0))];
         chart.draw_series([Rectangle::new(band, BLACK.mix(0.05).filled())])?;
         chart.draw_series(marks.iter().map(|&(slice, (low, high, colour))| {
-            Rectangle::new(
-                [(axis.at(slice), height(low)), (axis.at(slice + 1), height(high))],
-                colour.filled(),
-            )
+            let corners = [(axis.at(slice), height(low)), (axis.at(slice + 1), height(high))];
+            Rectangle::new(corners, colour.filled())
         }))?;
         let (x, y) = chart.backend_coord(&(0.0, height(0.5)));
         let (left, top) = area.get_base_pixel();
         let style = TextStyle::from(LABEL).pos(Pos::new(HPos::Right, VPos::Center));
-        area.draw_text(&plain(name), &style, (x - left - 8, y - top))?;
+        area.draw_text(&sanitize(name), &style, (x - left - 8, y - top))?;
     }
     Ok(())
 }
 
 fn draw_trade_off(area: &Area<'_>, summaries: &[Summary]) -> anyhow::Result<()> {
     let range = |of: fn(&Summary) -> f64| {
-        let (low, high) = summaries
-            .iter()
-            .map(of)
-            .fold((f64::MAX, 0.0), |(low, high), one| (one.min(low), one.max(high)));
+        let low = summaries.iter().map(of).fold(f64::MAX, f64::min);
+        let high = summaries.iter().map(of).fold(0.0, f64::max);
         let room = ((high - low) * 0.15).max(high * 0.01).max(0.01);
         (low - room).max(0.0)..high + room * 2.0
     };
@@ -179,11 +162,8 @@ fn draw_trade_off(area: &Area<'_>, summaries: &[Summary]) -> anyhow::Result<()> 
             .legend(move |at| Circle::new(at, 6, colour.filled()));
     }
     let mut legend = chart.configure_series_labels();
-    Ok(legend
-        .position(SeriesLabelPosition::UpperRight)
-        .label_font(LABEL)
-        .background_style(WHITE.mix(0.7))
-        .draw()?)
+    legend.position(SeriesLabelPosition::UpperRight).label_font(LABEL);
+    Ok(legend.background_style(WHITE.mix(0.7)).draw()?)
 }
 
 fn draw_nodes(area: &Area<'_>, records: &[Record], axis: Axis) -> anyhow::Result<()> {

@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
+use spot_expander_core::model::AutoscalerInfo;
+use spot_expander_core::settings::Settings;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-use super::{
-    connect,
-    sidecar::{self, Grpc, Parts, Sidecar},
-};
-use crate::{
-    cloud::NoCloud,
-    config::{self, LogFlags, Reloader, ServeFlags, Switches},
-    control::Publisher,
-    policy::{Mode, Settings},
-    state::Store,
-};
+use crate::app::{Grpc, Parts, Sidecar, connect};
+use crate::config::{LogFlags, LogFormat, ServeFlags, Switches};
+use crate::controllers::publish::Publisher;
+use crate::controllers::reload;
+use crate::store::Store;
+use crate::telemetry::start_logging;
+use crate::{app, config};
 
 #[derive(Debug, Args)]
 pub struct Serve {
@@ -29,7 +27,7 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> anyhow::Result<()> {
-        connect::start_logging(&self.log);
+        start_logging(self.log.log_level, self.log.log_format == LogFormat::Json);
         let mut terminate = signal(SignalKind::terminate()).context("can't listen for SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("can't listen for SIGINT")?;
         let mut sidecar = self.start().await?;
@@ -48,30 +46,29 @@ impl Serve {
 
     async fn start(&self) -> anyhow::Result<Sidecar> {
         let flags = &self.flags;
-        let store = sidecar::open_store(&flags.state.dir, Settings::default())?;
+        let store = app::open_store(&flags.state.dir, Settings::default())?;
         let settings = self.tolerate("file", config::load(flags.config.as_deref()), &store)?;
         let switches = self.tolerate("flags", flags.switches(), &store)?;
-        let cluster = self.tolerate("cluster", connect::cluster(flags, &store).await, &store)?;
-        let cloud = self.tolerate("cloud", connect::cloud(flags, &store).await, &store)?;
+        let cluster =
+            self.tolerate("cluster", connect::cluster(flags, &store.health).await, &store)?;
+        let cloud = self.tolerate("cloud", connect::cloud(flags, &store.health).await, &store)?;
 
         let connected = cloud.is_some() && cluster.is_some();
-        let mut switches = switches.filter(|_| connected).unwrap_or(Switches::PASSIVE);
-        let cloud = cloud.unwrap_or_else(|| Arc::new(NoCloud(Arc::clone(&store))));
-        if switches.handover != Mode::Off && cloud.raiser().is_none() {
+        let switches = switches.filter(|_| connected).unwrap_or(Switches::UNCONFIGURED);
+        if flags.handover && !flags.cloud.has_handover() {
             info!("--handover changes nothing on this cloud: it is for AWS and Azure");
-            switches.handover = Mode::Off;
         }
-        store.update(|known| {
-            known.facts.caller.release = flags.autoscaler_version;
-            known.facts.caller.never_asks = flags.publishing.publish;
-            known.settings = match settings {
+        let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
+        store.update(|engine| {
+            engine.assume_autoscaler(AutoscalerInfo { release, never_asks, ..Default::default() });
+            engine.configure(match settings {
                 Some(settings) => switches.over(settings),
-                None => Switches::PASSIVE.over(Settings::default()),
-            };
+                None => Switches::UNCONFIGURED.over(Settings::default()),
+            });
         });
-        let cluster = cluster.flatten();
+        let (cloud, cluster) = (cloud.flatten(), cluster.flatten());
         let grpc = Grpc {
-            certificates: flags.certificates(),
+            certificates: connect::certificates(flags),
             listen: flags.listen,
             max_request_size: flags.max_request_size,
         };
@@ -87,13 +84,12 @@ impl Serve {
         .await?;
         if let Some(cluster) = cluster.filter(|_| flags.publishing.publish) {
             let (take_over, keep_tiers) = (flags.publishing.take_over, flags.publishing.keep_tiers);
-            sidecar.keep(
-                Publisher { cluster, store: Arc::clone(&store), take_over, keep_tiers }
-                    .keep_publishing(),
+            sidecar.spawn(
+                Publisher { cluster, store: Arc::clone(&store), take_over, keep_tiers }.run(),
             );
         }
         if let Some(path) = flags.config.clone() {
-            sidecar.keep(Reloader { path, switches, store }.keep_reloading());
+            sidecar.spawn(reload::run(path, switches, store));
         }
         Ok(sidecar)
     }
@@ -107,7 +103,7 @@ impl Serve {
         store: &Store,
     ) -> anyhow::Result<Option<T>> {
         let result = result.map_err(Into::into);
-        store.calls.configured(part, result.as_ref().err().map(|error| format!("{error:#}")));
+        store.health.configured(part, result.as_ref().err().map(|error| format!("{error:#}")));
         match result {
             Err(error) if self.flags.fail_open => {
                 error!("{error:#}; returning every option until that is mended");

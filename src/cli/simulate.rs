@@ -1,26 +1,25 @@
 //! `spot-expander simulate`.
 
-use std::{
-    fs,
-    io::{Write, stdout},
-    path::PathBuf,
-    time::Duration,
-};
+use std::fs;
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
-use clap::{Args, builder::BoolishValueParser};
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
+use spot_expander_core::model::counted;
+use spot_expander_core::sim::{Policy, Scenario, Summary, replay};
+use strum::{EnumMessage, VariantArray};
 
-use super::{
-    inspect::{columns, wrapped},
-    plot,
-};
-use crate::{
-    config::{self, scenario, traces},
-    model::counted,
-    sim::{Policy, Scenario, Summary, replay},
-};
+use super::inspect::{table, wrapped};
+use super::plot;
+use crate::config;
+use crate::config::{scenario, traces};
 
+const HEADER: [&str; 9] =
+    ["POLICY", "FAILOVER P50", "P95", "WAIT MEAN", "P95", "COST", "SPOT", "LAUNCHED", "FAILED"];
 const LEGEND: &str = "FAILOVER runs from a scale-up's first resize to the first that can launch. WAIT is a pod's time \
     without a node. SPOT is the share of node hours. FAILED counts resizes that launched nothing.";
 
@@ -31,27 +30,27 @@ pub struct Simulate {
     scenario: Option<PathBuf>,
 
     /// A folder of spot availability traces, one JSON file per zone and type
-    #[arg(long, env = "SPOT_EXPANDER_TRACES", value_name = "DIR")]
+    #[arg(long, value_name = "DIR")]
     traces: Option<PathBuf>,
 
     /// Our policies' settings, as for `serve`
-    #[arg(long, env = "SPOT_EXPANDER_CONFIG", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
     /// Only these, separated by commas [default: all but `return` and `decay`, unless the config turns those on]
-    #[arg(long, env = "SPOT_EXPANDER_POLICY", value_delimiter = ',')]
+    #[arg(long, value_delimiter = ',', value_parser = policies())]
     policy: Vec<Policy>,
 
     /// The same seed gives the same result
-    #[arg(long, env = "SPOT_EXPANDER_SEED", default_value_t = 1)]
+    #[arg(long, default_value_t = 1)]
     seed: u64,
 
     /// Also draw the run
-    #[arg(long, env = "SPOT_EXPANDER_PLOT", value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
 
     /// Print a list with one object per policy
-    #[arg(long, env = "SPOT_EXPANDER_JSON", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     json: bool,
 }
 
@@ -95,21 +94,12 @@ impl Simulate {
 
     fn report(&self, scenario: &Scenario, summaries: &[Summary]) -> Vec<String> {
         let sites = scenario.sites.iter().map(|site| {
-            format!(
-                "{} ({}, {:.1} days)",
-                site.name,
-                counted(site.groups.len(), "group"),
-                site.duration.as_secs_f64() / 86_400.0
-            )
+            let days = site.duration.as_secs_f64() / 86_400.0;
+            format!("{} ({}, {days:.1} days)", site.name, counted(site.groups.len(), "group"))
         });
         let sites = sites.collect::<Vec<_>>().join(", ");
-        let mut lines = wrapped(
-            "",
-            &format!(
-                "Simulated {sites}, under a model of cluster-autoscaler 1.{}.",
-                scenario.release.0
-            ),
-        );
+        let model = format!("a model of cluster-autoscaler 1.{}", scenario.release.0);
+        let mut lines = wrapped("", &format!("Simulated {sites}, under {model}."));
         if self.traces.is_some() {
             lines.extend(wrapped("", traces::ASSUMED));
         } else if self.scenario.is_none() {
@@ -117,23 +107,12 @@ impl Simulate {
                 "This is the built-in scenario, whose prices and outages are made up.".into(),
             );
         }
-        let header = [
-            "POLICY",
-            "FAILOVER P50",
-            "P95",
-            "WAIT MEAN",
-            "P95",
-            "COST",
-            "SPOT",
-            "LAUNCHED",
-            "FAILED",
-        ];
-        let rows: Vec<_> =
-            std::iter::once(header.map(String::from)).chain(summaries.iter().map(row)).collect();
+
+        let rows = summaries.iter().map(|summary| (row(summary), Vec::new()));
         let handover = summaries.iter().find(|one| one.policy == Policy::Handover);
         let trades = summaries.iter().filter_map(|one| trade(one, handover?));
         let trades = trades.flat_map(|text| wrapped("", &text)).collect();
-        let mut parts = vec![lines, columns(&rows), trades, wrapped("", LEGEND)];
+        let mut parts = vec![lines, table(HEADER, rows), trades, wrapped("", LEGEND)];
         parts.retain(|part| !part.is_empty());
         parts.join(&String::new())
     }
@@ -174,4 +153,13 @@ fn row(summary: &Summary) -> [String; 9] {
         summary.nodes_launched.to_string(),
         summary.failed_launches.to_string(),
     ]
+}
+
+fn policies() -> impl TypedValueParser<Value = Policy> {
+    let value = |policy: &Policy| {
+        PossibleValue::new(<&str>::from(policy))
+            .help(policy.get_documentation().unwrap_or_default())
+    };
+    PossibleValuesParser::new(Policy::VARIANTS.iter().map(value))
+        .try_map(|name| serde_json::from_value::<Policy>(name.into()))
 }

@@ -1,55 +1,45 @@
 //! `spot-expander status`.
 
 use jiff::Timestamp;
+use spot_expander_core::model::{TimestampExt, brief};
+use spot_expander_core::pick::Basis;
+use spot_expander_core::rebalance::Floor;
+use spot_expander_core::settings::HandoverMode;
 
-use super::inspect::{ago, columns, wrapped};
-use crate::{
-    admin::{
-        groups::{Fleet, Group},
-        nodes::Plan,
-    },
-    model::{Moment, brief},
-    policy::{Mode, pricing::Basis, rebalance::Floor},
-};
+use super::inspect::{ago, table, wrapped};
+use crate::admin::groups::{Group, Status};
+use crate::admin::nodes::Plan;
 
 pub const ROUTE: &str = "/v1/groups";
 
-pub fn render(fleet: Fleet, now: Timestamp) -> Vec<String> {
-    let Fleet { groups, problems, handover, plan } = fleet;
-    let header = ["GROUP", "PURCHASE", "NODES", "PRICE/H", "PRICED", "VERDICT", "FOR UP TO"]
-        .map(String::from);
-    let rows: Vec<_> =
-        std::iter::once(header).chain(groups.iter().map(|group| row(group, now))).collect();
-    let mut table = columns(&rows).into_iter();
-    let mut lines = Vec::from_iter(table.next());
-    for (line, group) in table.zip(&groups) {
-        lines.push(line);
-        if group.reason != group.verdict {
-            lines.extend(wrapped("    ", &group.reason));
-        }
-        lines.extend(group.ignored_tags.iter().flat_map(|mistake| wrapped("    ", mistake)));
-        if let Some(failure) = &group.last_failure {
-            lines.extend(wrapped(
-                "    ",
-                &format!("failed {}: {}", ago(failure.at, now), failure.message),
-            ));
-        }
-    }
+pub fn render(status: Status, now: Timestamp) -> Vec<String> {
+    let Status { groups, problems, handover, plan } = status;
+    let header = ["GROUP", "PURCHASE", "NODES", "PRICE/H", "PRICED", "VERDICT", "FOR UP TO"];
+    let mut lines = table(header, groups.iter().map(|group| (row(group, now), notes(group, now))));
     if groups.is_empty() {
         lines = vec!["No group has been read yet.".into()];
     }
-    lines.extend(plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)].concat()));
+    for part in plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)]) {
+        lines.extend(part.first().map(|_| String::new()).into_iter().chain(part));
+    }
     for problem in problems {
         lines.push(String::new());
         lines.extend(wrapped("", &format!("{} {}:", problem.outcome, problem.action)));
         lines.extend(wrapped("    ", &problem.message));
     }
-    if handover.mode != Mode::Off {
+    if handover.mode != HandoverMode::Off {
         lines.push(String::new());
-        let dry_run = if handover.mode == Mode::DryRun { "dry run: " } else { "" };
+        let dry_run = if handover.mode == HandoverMode::DryRun { "dry run: " } else { "" };
         lines.extend(wrapped("", &format!("{dry_run}{}", handover.reason)));
     }
     lines
+}
+
+fn notes(group: &Group, now: Timestamp) -> Vec<String> {
+    let reason = (group.reason != group.verdict).then(|| group.reason.clone());
+    let failure = group.last_failure.as_ref();
+    let failure = failure.map(|last| format!("failed {}: {}", ago(last.at, now), last.message));
+    reason.into_iter().chain(group.ignored_tags.clone()).chain(failure).collect()
 }
 
 fn row(group: &Group, now: Timestamp) -> [String; 7] {
@@ -69,26 +59,13 @@ fn row(group: &Group, now: Timestamp) -> [String; 7] {
 }
 
 fn drains(plan: &Plan) -> Vec<String> {
-    let mut lines = Vec::new();
     let rows = plan.nodes.iter().map(|node| {
         let saving = node.saving_per_hour.map(|saving| format!("{saving:.4}")).unwrap_or_default();
-        [
-            node.name.to_string(),
-            node.reason.name().into(),
-            node.state.clone(),
-            node.pods.to_string(),
-            saving,
-        ]
+        let (name, reason) = (node.name.to_string(), node.reason.to_string());
+        let note = matches!(node.state.as_str(), "stays" | "given-up").then(|| node.detail.clone());
+        ([name, reason, node.state.clone(), node.pods.to_string(), saving], Vec::from_iter(note))
     });
-    let header = ["NODE", "REASON", "STATE", "PODS", "SAVES/H"].map(String::from);
-    let mut table = columns(&std::iter::once(header).chain(rows).collect::<Vec<_>>()).into_iter();
-    lines.extend(table.next().filter(|_| !plan.nodes.is_empty()));
-    for (line, node) in table.zip(&plan.nodes) {
-        lines.push(line);
-        if matches!(node.state.as_str(), "stays" | "given-up") {
-            lines.extend(wrapped("    ", &node.detail));
-        }
-    }
+    let mut lines = table(["NODE", "REASON", "STATE", "PODS", "SAVES/H"], rows);
     if plan.dry_run && !plan.nodes.is_empty() {
         lines.push("This is a dry run: these are the drains that would begin.".into());
     }
@@ -98,33 +75,21 @@ fn drains(plan: &Plan) -> Vec<String> {
     if plan.standby {
         lines.push("This process does not hold the lease, so it changes no node.".into());
     }
-    if !lines.is_empty() {
-        lines.insert(0, String::new());
-    }
     lines
 }
 
 fn floors(floors: &[Floor]) -> Vec<String> {
     let rows = floors.iter().map(|set| {
-        [
+        let row = [
             set.name.clone(),
-            set.dimension.name().into(),
+            set.dimension.to_string(),
             format!("{:.1}", set.demand),
             format!("{:.1}", set.floor),
             format!("{}{}", set.held.len(), if set.dry_run { " (dry run)" } else { "" }),
             format!("{:.4}", set.held_cost_per_hour),
-        ]
-    });
-    let header = ["DECAY", "IN", "DEMAND", "FLOOR", "HELD", "COST/H"].map(String::from);
-    let mut table = columns(&std::iter::once(header).chain(rows).collect::<Vec<_>>()).into_iter();
-    let mut lines = Vec::from_iter(floors.first().map(|_| String::new()));
-    lines.extend(table.next().filter(|_| !floors.is_empty()));
-    for (line, set) in table.zip(floors) {
-        lines.push(line);
+        ];
         let held: Vec<_> = set.held.iter().map(ToString::to_string).collect();
-        lines.extend(
-            (!held.is_empty()).then(|| wrapped("    ", &held.join(", "))).into_iter().flatten(),
-        );
-    }
-    lines
+        (row, Vec::from_iter((!held.is_empty()).then(|| held.join(", "))))
+    });
+    table(["DECAY", "IN", "DEMAND", "FLOOR", "HELD", "COST/H"], rows)
 }

@@ -11,23 +11,25 @@ pub mod aws;
 #[cfg(feature = "azure")]
 pub mod azure;
 mod cached;
-mod error;
 #[cfg(feature = "gcp")]
 pub mod gcp;
 pub mod machines;
 mod naming;
-mod none;
+mod simulated;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::iter::successors;
+use std::time::Duration;
 
 use async_trait::async_trait;
-pub use error::CloudError;
 use jiff::Timestamp;
-pub use none::NoCloud;
-
-use crate::model::{
-    GroupId, HourlyPrice, InstanceType, LaunchFailure, Market, NodeGroup, Os, PriceKey, Zone,
+use spot_expander_core::model::{
+    CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, NodeGroup, Os, PriceKey, Zone,
 };
+use spot_expander_core::settings::WritePermit;
+
+use crate::telemetry::ApiResult;
 
 /// The size of launch that availability is asked about. It is fixed because AWS limits how many
 /// different questions an account may ask in a day.
@@ -41,43 +43,39 @@ pub trait Cloud: Send + Sync {
     }
 
     /// The groups that the auto-discovery spec selects.
-    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError>;
+    async fn discover(&self) -> ApiResult<Vec<NodeGroup>>;
 
     /// Those of `ids` that exist.
-    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError>;
+    async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>>;
 
     /// At least the failures after `since` that have not been returned before. Repeats do no harm.
-    async fn failures(
-        &self,
-        group: &NodeGroup,
-        since: Timestamp,
-    ) -> Result<Vec<LaunchFailure>, CloudError>;
+    async fn failures(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures>;
 
     /// Current prices for as many of `wanted` as have one, and perhaps for more.
-    async fn prices(&self, market: Market, wanted: &Wanted) -> Result<Quotes, CloudError>;
+    async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes>;
 
     /// The same for machines that it doesn't manage itself, in these zones.
     async fn prices_in(
         &self,
         _zones: &BTreeSet<Zone>,
-        market: Market,
+        market: CapacityType,
         wanted: &Wanted,
-    ) -> Result<Quotes, CloudError> {
+    ) -> ApiResult<Quotes> {
         self.prices(market, wanted).await
     }
 
-    /// Follows whatever can't be polled for, until the process ends.
+    /// Follows whatever can't be polled for, until that fails.
     async fn watch(&self) {
         std::future::pending::<()>().await;
     }
 
     /// How likely a spot launch is to succeed, from 0 to 1, where the cloud has a view worth taking.
-    async fn availability(&self, _group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+    async fn availability(&self, _group: &NodeGroup) -> ApiResult<Option<f64>> {
         Ok(None)
     }
 
     /// `None` where hand-over would gain nothing.
-    fn raiser(&self) -> Option<&dyn Raiser> {
+    fn scaler(&self, _: WritePermit) -> Option<&dyn Scaler> {
         None
     }
 
@@ -90,9 +88,9 @@ pub trait Cloud: Send + Sync {
 #[async_trait]
 pub trait Queue: Send + Sync {
     /// Waits a while for some.
-    async fn receive(&self) -> Result<Vec<Message>, CloudError>;
+    async fn receive(&self) -> ApiResult<Vec<Message>>;
 
-    async fn delete(&self, message: &Message) -> Result<(), CloudError>;
+    async fn delete(&self, message: &Message, _: WritePermit) -> ApiResult<()>;
 }
 
 pub struct Message {
@@ -102,12 +100,13 @@ pub struct Message {
 }
 
 #[async_trait]
-pub trait Raiser: Send + Sync {
+pub trait Scaler: Send + Sync {
     /// The only write to a group. It is sent once, and any outcome but `Failed` must be certain.
-    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError>;
+    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> ApiResult<()>;
 }
 
 pub type Wanted = BTreeSet<(Os, InstanceType)>;
+pub type Failures = Vec<LaunchFailure>;
 pub type Quotes = Vec<(PriceKey, HourlyPrice)>;
 
 /// What an operator must put right before an adapter can start.
@@ -129,4 +128,9 @@ fn spec_pairs<'a>(spec: &'a str, prefix: &str) -> Option<Vec<(&'a str, &'a str)>
     let pair = |pair: &'a str| pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()));
     let pairs = spec.trim().strip_prefix(prefix)?.split(',').map(pair);
     pairs.map(|pair| pair.filter(|(key, value)| !key.is_empty() && !value.is_empty())).collect()
+}
+
+fn with_causes(error: &dyn Error) -> String {
+    let causes = successors(Some(error), |error| (*error).source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

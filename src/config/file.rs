@@ -1,22 +1,17 @@
 //! The YAML file. Every key is optional, and an unknown one is an error.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
+use spot_expander_core::model::{CapacityType, FailureClass, Timing, brief, sanitize};
+use spot_expander_core::settings::{Adjustment, PriceRule, Selector, Settings, Tier};
 
-use super::{
-    nodes::{DecayKeys, RebalanceKeys, decay_sets},
-    values::{Count, Percent, Price, Regex, Span},
-    yaml::{self, OrEmpty, located},
-};
-use crate::{
-    model::{FailureClass, Market, brief, plain},
-    policy::{Adjustment, PriceRule, Selector, Settings, Tier, Timing},
-};
+use super::nodes::{DecayKeys, RebalanceKeys, decay_sets};
+use super::values::{Count, Percent, Price, Regex, Span};
+use super::yaml;
+use super::yaml::{OrEmpty, each_located, located};
 
 #[derive(Debug, thiserror::Error)]
 #[error("can't use the config file {path}: {cause}")]
@@ -92,7 +87,7 @@ struct OverrideKeys {
     #[serde(default, with = "OrEmpty")]
     labels: BTreeMap<String, String>,
     instance_types: Option<Regex>,
-    purchase: Option<Market>,
+    purchase: Option<CapacityType>,
     hourly: Option<Price>,
     discount: Option<Percent>,
 }
@@ -131,35 +126,20 @@ pub fn load(path: Option<&Path>) -> Result<Settings, ConfigError> {
     path.map_or(Ok(Settings::default()), |path| settings_in(path, yaml::read(path)))
 }
 
-pub(super) fn settings_in(
-    path: &Path,
-    text: Result<String, String>,
-) -> Result<Settings, ConfigError> {
+pub fn settings_in(path: &Path, text: Result<String, String>) -> Result<Settings, ConfigError> {
     text.and_then(|text| parse(&text))
-        .map_err(|cause| ConfigError { path: path.to_owned(), cause: plain(&cause) })
+        .map_err(|cause| ConfigError { path: path.to_owned(), cause: sanitize(&cause) })
 }
 
 fn parse(text: &str) -> Result<Settings, String> {
-    let root: Option<Root> = yaml::parse(text)?;
-    let Root {
-        backoff,
-        budget,
-        launch_timeout,
-        tie_tolerance,
-        availability_weight,
-        prices,
-        tiers,
-        polling,
-        handover,
-        rebalance,
-        decay,
-    } = root.unwrap_or_default();
+    let root = yaml::parse::<Option<Root>>(text)?.unwrap_or_default();
+    let Root { backoff, budget, prices, polling, handover, .. } = root;
     let mut settings = Settings::default();
     for (setting, span) in [
         (&mut settings.half_life, backoff.half_life),
         (&mut settings.forget_after, backoff.forget_after),
         (&mut settings.wait, budget.wait),
-        (&mut settings.launch_timeout, launch_timeout),
+        (&mut settings.launch_timeout, root.launch_timeout),
         (&mut settings.handover.request_age, handover.request_age),
         (&mut settings.polling.groups, polling.groups),
         (&mut settings.polling.spot_prices, polling.spot_prices),
@@ -188,20 +168,15 @@ fn parse(text: &str) -> Result<Settings, String> {
     ] {
         *setting = count.map_or(*setting, |count| count.0);
     }
-    settings.tie_tolerance = tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
-    settings.availability_weight = availability_weight.map_or(0.0, |percent| percent.0);
+    settings.tie_tolerance = root.tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
+    settings.availability_weight = root.availability_weight.map_or(0.0, |percent| percent.0);
     settings.ceiling = prices.ceiling.map(|price| price.0);
-    settings.price_rules = prices
-        .overrides
-        .into_iter()
-        .map(|keys| located(keys, OverrideKeys::rule))
-        .collect::<Result<_, _>>()?;
-    settings.tiers =
-        tiers.into_iter().map(|keys| located(keys, TierKeys::tier)).collect::<Result<_, _>>()?;
-    if let Some(keys) = rebalance {
+    settings.price_rules = each_located(prices.overrides, OverrideKeys::rule)?;
+    settings.tiers = each_located(root.tiers, TierKeys::tier)?;
+    if let Some(keys) = root.rebalance {
         settings.rebalance = located(keys, RebalanceKeys::settings)?;
     }
-    settings.decay = decay_sets(decay)?;
+    settings.decay = decay_sets(root.decay)?;
     Ok(settings)
 }
 

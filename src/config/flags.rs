@@ -1,19 +1,14 @@
 //! Command-line flags. Each has a `SPOT_EXPANDER_*` variable.
 
-use std::{env, net::SocketAddr, path::PathBuf};
+use std::env;
+use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::{
-    Args, ValueEnum,
-    builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser},
-};
-
-use crate::{
-    cluster::{ClusterSource, PodName},
-    expander::CertificateSource,
-    model::Release,
-    policy::{Mode, Settings},
-};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, ValueEnum};
+use spot_expander_core::model::{PodName, Release};
+use spot_expander_core::settings::{Settings, WriteMode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum CloudName {
@@ -26,19 +21,25 @@ pub enum CloudName {
     None,
 }
 
+impl CloudName {
+    pub fn has_handover(self) -> bool {
+        matches!(self, Self::Aws | Self::Azure)
+    }
+}
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Gardener and Cluster API")]
 pub struct MachineFlags {
     /// The cluster that holds the machine objects [default: the one that the nodes join]
-    #[arg(long, env = "SPOT_EXPANDER_MACHINE_KUBECONFIG", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub machine_kubeconfig: Option<PathBuf>,
 
     /// Their namespace [default: the kubeconfig's]
-    #[arg(long, env = "SPOT_EXPANDER_MACHINE_NAMESPACE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub machine_namespace: Option<String>,
 
     /// Take prices from this cloud, and not only from the config file
-    #[arg(long, env = "SPOT_EXPANDER_PRICES_FROM", value_name = "CLOUD",
+    #[arg(long, value_name = "CLOUD",
         value_parser = PossibleValuesParser::new(["aws", "azure", "gcp"]).try_map(|name| CloudName::from_str(&name, false)))]
     pub prices_from: Option<CloudName>,
 }
@@ -46,46 +47,34 @@ pub struct MachineFlags {
 #[derive(Debug, Args)]
 pub struct ClusterFlags {
     /// The cluster that the groups' nodes join [default: the one that we run in, if any]
-    #[arg(long, env = "SPOT_EXPANDER_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
 
     /// Where cluster-autoscaler's config maps are, and our own objects go [default: our own]
-    #[arg(long, env = "SPOT_EXPANDER_AUTOSCALER_NAMESPACE", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub autoscaler_namespace: Option<String>,
-}
-
-impl ClusterFlags {
-    pub fn source(&self) -> Option<ClusterSource> {
-        let in_cluster = env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let named = self.kubeconfig.clone().map(ClusterSource::Kubeconfig);
-        named.or(in_cluster.then_some(ClusterSource::InCluster))
-    }
 }
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where the gRPC expander can't be selected")]
 pub struct PublishFlags {
     /// Serve no gRPC, and keep the priority expander's config map in step instead
-    #[arg(long, env = "SPOT_EXPANDER_PUBLISH", conflicts_with = "no_cluster", value_parser = BoolishValueParser::new())]
+    #[arg(long, conflicts_with = "no_cluster")]
     pub publish: bool,
 
     /// Replace priorities that someone else wrote. `uninstall` puts them back
-    #[arg(long, env = "SPOT_EXPANDER_TAKE_OVER", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub take_over: bool,
 
     /// Keep those priorities as the outer order, and rank only within each
-    #[arg(long, env = "SPOT_EXPANDER_KEEP_TIERS", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub keep_tiers: bool,
 }
 
 #[derive(Debug, Args)]
 pub struct StateDir {
     /// Holds the state file, and the root certificate ca.crt for --grpc-expander-cert
-    #[arg(
-        long = "state-dir",
-        env = "SPOT_EXPANDER_STATE_DIR",
-        default_value = "spot-expander-state"
-    )]
+    #[arg(long = "state-dir", default_value = "spot-expander-state")]
     pub dir: PathBuf,
 }
 
@@ -93,89 +82,73 @@ pub struct StateDir {
 #[expect(clippy::struct_excessive_bools, reason = "they are switches")]
 pub struct ServeFlags {
     /// Where the node groups are
-    #[arg(long, env = "SPOT_EXPANDER_CLOUD")]
+    #[arg(long)]
     pub cloud: CloudName,
 
     /// The gRPC address, for cluster-autoscaler's --grpc-expander-url
-    #[arg(
-        long,
-        env = "SPOT_EXPANDER_LISTEN",
-        value_name = "ADDRESS",
-        default_value = "127.0.0.1:7000"
-    )]
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7000")]
     pub listen: SocketAddr,
 
     /// The address of the read-only routes: health, metrics, groups and decisions
-    #[arg(
-        long,
-        env = "SPOT_EXPANDER_ADMIN_LISTEN",
-        value_name = "ADDRESS",
-        default_value = "0.0.0.0:7001"
-    )]
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:7001")]
     pub admin_listen: SocketAddr,
 
     #[command(flatten)]
     pub state: StateDir,
 
     /// Serve this PEM certificate chain instead of a generated one; reloaded when it changes
-    #[arg(long, env = "SPOT_EXPANDER_TLS_CERT", value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
 
     /// The PEM key of --tls-cert
-    #[arg(long, env = "SPOT_EXPANDER_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
 
     /// A YAML file of backoffs, prices, tiers, drains and decay; reloaded when it changes
-    #[arg(long, env = "SPOT_EXPANDER_CONFIG", value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
     /// Which groups to read ahead of requests, in cluster-autoscaler's syntax; may be repeated
     /// [default on AWS: asg:tag=k8s.io/cluster-autoscaler/enabled]
-    #[arg(long, env = "SPOT_EXPANDER_NODE_GROUP_AUTO_DISCOVERY", value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC")]
     pub node_group_auto_discovery: Vec<String>,
 
     /// On AWS, an SQS queue of our own that gets spot interruption warnings
-    #[arg(long, env = "SPOT_EXPANDER_INTERRUPTION_QUEUE", value_name = "URL")]
+    #[arg(long, value_name = "URL")]
     pub interruption_queue: Option<String>,
 
     /// Refuse requests larger than this
-    #[arg(
-        long,
-        env = "SPOT_EXPANDER_MAX_REQUEST_SIZE",
-        value_name = "SIZE",
-        default_value = "512MiB"
-    )]
+    #[arg(long, value_name = "SIZE", default_value = "512MiB")]
     pub max_request_size: ByteSize,
 
     #[command(flatten)]
     pub cluster: ClusterFlags,
 
     /// Read no cluster, not even the one that we run in
-    #[arg(long, env = "SPOT_EXPANDER_NO_CLUSTER", conflicts_with = "kubeconfig", value_parser = BoolishValueParser::new())]
-    no_cluster: bool,
+    #[arg(long, conflicts_with = "kubeconfig")]
+    pub no_cluster: bool,
 
     /// When a scale-up fails, raise the next best group at once. This writes to the cloud
-    #[arg(long, env = "SPOT_EXPANDER_HANDOVER", value_parser = BoolishValueParser::new())]
-    handover: bool,
-
+    #[arg(long)]
+    pub handover: bool,
     /// Allow --handover on a --listen address that others can reach. They can then buy nodes
-    #[arg(long, env = "SPOT_EXPANDER_ALLOW_REMOTE_HANDOVER", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     allow_remote_handover: bool,
 
     /// Change nothing: return every option, and log what would have been picked or raised
-    #[arg(long, env = "SPOT_EXPANDER_OBSERVE", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     observe: bool,
 
     /// Where a bad config or cloud set-up would stop the start, report it and run as with --observe
-    #[arg(long, env = "SPOT_EXPANDER_FAIL_OPEN", value_parser = BoolishValueParser::new())]
+    #[arg(long)]
     pub fail_open: bool,
 
     /// Cluster-autoscaler's release, such as 1.36.1 [default: the tag of its image]
-    #[arg(long, env = "SPOT_EXPANDER_AUTOSCALER_VERSION", value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION")]
     pub autoscaler_version: Option<Release>,
 
     /// Cluster-autoscaler's pod, to read its release and flags from [default: our own]
-    #[arg(long, env = "SPOT_EXPANDER_AUTOSCALER_POD", value_name = "[NAMESPACE/]NAME")]
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
     autoscaler_pod: Option<PodName>,
 
     #[command(flatten)]
@@ -195,17 +168,15 @@ pub struct ExposedHandover(SocketAddr);
 /// The settings that come from flags, and so outlast a reload of the file.
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
-    observe: bool,
-    pub handover: Mode,
+    pub writes: WriteMode,
+    pub handover: bool,
 }
 
 impl Switches {
-    /// Changes nothing, anywhere.
-    pub const PASSIVE: Self = Self { observe: true, handover: Mode::Off };
+    pub const UNCONFIGURED: Self = Self { writes: WriteMode::Unconfigured, handover: false };
 
     pub fn over(self, mut settings: Settings) -> Settings {
-        settings.observe = self.observe;
-        settings.handover.mode = self.handover;
+        (settings.writes, settings.handover.enabled) = (self.writes, self.handover);
         settings
     }
 }
@@ -213,18 +184,12 @@ impl Switches {
 impl ServeFlags {
     pub fn switches(&self) -> Result<Switches, ExposedHandover> {
         let exposed = !self.listen.ip().is_loopback() && !self.allow_remote_handover;
-        let handover = match (self.handover, self.observe) {
-            (false, _) => Mode::Off,
-            _ if self.publishing.publish => Mode::Off,
-            (true, true) => Mode::DryRun,
-            (true, false) if exposed => return Err(ExposedHandover(self.listen)),
-            (true, false) => Mode::On,
-        };
-        Ok(Switches { observe: self.observe, handover })
-    }
-
-    pub fn cluster_source(&self) -> Option<ClusterSource> {
-        self.cluster.source().filter(|_| !self.no_cluster)
+        let writes = if self.observe { WriteMode::Observe } else { WriteMode::Live };
+        let handover = self.handover && !self.publishing.publish;
+        if handover && exposed && !self.observe {
+            return Err(ExposedHandover(self.listen));
+        }
+        Ok(Switches { writes, handover: handover && self.cloud.has_handover() })
     }
 
     /// As a sidecar we share its pod, whose name is our host name.
@@ -234,28 +199,21 @@ impl ServeFlags {
         };
         self.autoscaler_pod.clone().or_else(own)
     }
-
-    pub fn certificates(&self) -> CertificateSource {
-        match self.tls_cert.clone().zip(self.tls_key.clone()) {
-            Some((certificate, key)) => CertificateSource::Files { certificate, key },
-            None => CertificateSource::Generated { dir: self.state.dir.clone() },
-        }
-    }
 }
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogFlags {
     /// How logs are written to standard error
-    #[arg(long, env = "SPOT_EXPANDER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 
     /// error, warn, info or debug. Libraries never log below warn
-    #[arg(long, env = "SPOT_EXPANDER_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,

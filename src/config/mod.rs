@@ -3,12 +3,11 @@
 mod file;
 mod flags;
 mod nodes;
-mod reload;
 pub mod scenario;
 pub mod traces;
 mod values;
 mod yaml;
 
-pub use file::load;
+pub use file::{load, settings_in};
 pub use flags::{CloudName, ClusterFlags, LogFlags, LogFormat, ServeFlags, StateDir, Switches};
-pub use reload::Reloader;
+pub use yaml::read;

@@ -4,21 +4,16 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
+use spot_expander_core::model::{DrainReason, Labels};
+use spot_expander_core::settings::{
+    Cap, Curve, DecaySet, Dimension, Rebalance, ReturnMode, Selector,
+};
 
-use super::{
-    values::{Count, Percent, Regex, Span},
-    yaml::{OrEmpty, located},
-};
-use crate::{
-    model::{Labels, Motive},
-    policy::{
-        Selector,
-        rebalance::{Cap, Curve, DecaySet, Dimension, Rebalance, ReturnMode},
-    },
-};
+use super::values::{Count, Percent, Regex, Span};
+use super::yaml::{OrEmpty, each_located};
 
 /// Each has its own metrics.
-const MOST_SETS: usize = 32;
+const MAX_SETS: usize = 32;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -116,7 +111,7 @@ impl RebalanceKeys {
             dry_run: self.dry_run,
             ..all
         };
-        let reserves = all.serves(Motive::Return) || all.serves(Motive::Consolidate);
+        let reserves = all.serves(DrainReason::Return) || all.serves(DrainReason::Consolidate);
         if reserves && !all.dry_run && all.placeholder_image.is_empty() {
             return Err(
                 "to return or consolidate, set `placeholderImage` to your cluster's pause image"
@@ -129,12 +124,11 @@ impl RebalanceKeys {
 
 pub fn decay_sets(sets: Vec<Spanned<DecayKeys>>) -> Result<Vec<DecaySet>, String> {
     let mut names = BTreeSet::new();
-    let mut check = |keys: DecayKeys| match names.insert(keys.name.clone()) {
+    each_located(sets, |keys| match names.insert(keys.name.clone()) {
         false => Err(format!("two sets are named {:?}", keys.name)),
-        true if names.len() > MOST_SETS => Err(format!("`decay` takes at most {MOST_SETS} sets")),
+        true if names.len() > MAX_SETS => Err(format!("`decay` takes at most {MAX_SETS} sets")),
         true => keys.set(),
-    };
-    sets.into_iter().map(|keys| located(keys, &mut check)).collect()
+    })
 }
 
 impl DecayKeys {

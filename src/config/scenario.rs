@@ -1,29 +1,24 @@
 //! A scenario file for `simulate`. docs/simulation.md is the reference.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
+use spot_expander_core::model::{CapacityType, Release, parse_duration, sanitize};
+use spot_expander_core::sim::{Delays, Demand, Group, Jobs, Outages, Scenario, Site};
 
-use super::{
-    values::{Count, Price, Span},
-    yaml::{self, OrEmpty, located},
-};
-use crate::{
-    model::{Market, parse_duration, plain},
-    sim::{Delays, Demand, Group, Habits, Jobs, Outages, Scenario, Site},
-};
+use super::values::{Count, Price, Span};
+use super::yaml;
+use super::yaml::{OrEmpty, each_located, located};
 
 const DAY: Duration = Duration::from_hours(24);
 pub(super) const LONGEST: Duration = Duration::from_hours(24 * 400);
-const MOST_GROUPS: usize = 200;
+const MAX_GROUPS: usize = 200;
 /// At any one time, and in all.
-const MOST_PODS: (f64, f64) = (10_000.0, 2_000_000.0);
-const MOST_OUTAGES: f64 = 100_000.0;
+const MAX_PODS: (f64, f64) = (10_000.0, 2_000_000.0);
+const MAX_OUTAGES: f64 = 100_000.0;
 
 #[derive(Debug, thiserror::Error)]
 #[error("can't use {path}: {cause}")]
@@ -33,7 +28,10 @@ pub struct InputError {
 }
 
 pub(super) fn in_file(path: &Path) -> impl Fn(String) -> InputError {
-    move |cause| InputError { path: plain(&path.to_string_lossy()).into(), cause: plain(&cause) }
+    move |cause| InputError {
+        path: sanitize(&path.to_string_lossy()).into(),
+        cause: sanitize(&cause),
+    }
 }
 
 /// The built-in one, where there is no file.
@@ -58,7 +56,7 @@ struct Root {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GroupKeys {
     name: String,
-    purchase: Market,
+    purchase: CapacityType,
     r#type: Option<String>,
     zone: Option<String>,
     price: Price,
@@ -129,20 +127,14 @@ impl Root {
         let Time(duration) = self.duration;
         if duration < Duration::from_mins(1) {
             return Err("`duration` must be a minute or more".into());
-        } else if !(1..=MOST_GROUPS).contains(&self.groups.len()) {
-            return Err(format!("`groups` must list from 1 to {MOST_GROUPS}"));
+        } else if !(1..=MAX_GROUPS).contains(&self.groups.len()) {
+            return Err(format!("`groups` must list from 1 to {MAX_GROUPS}"));
         }
         let mut names = BTreeSet::new();
-        let groups = self.groups.into_iter().map(|keys| {
-            located(keys, |keys| {
-                if names.insert(keys.name.clone()) {
-                    keys.group(duration)
-                } else {
-                    Err(format!("two groups are named {:?}", keys.name))
-                }
-            })
-        });
-        let groups: Vec<_> = groups.collect::<Result<_, _>>()?;
+        let groups = each_located(self.groups, |keys| {
+            let twice = format!("two groups are named {:?}", keys.name);
+            if names.insert(keys.name.clone()) { keys.group(duration) } else { Err(twice) }
+        })?;
         let clash = groups.iter().find(|(a, _)| {
             groups.iter().any(|(b, _)| a.pool == b.pool && a.price.total_cmp(&b.price).is_ne())
         });
@@ -157,7 +149,7 @@ impl Root {
         Ok(Scenario {
             sites: vec![Site { name: "the scenario".into(), duration, groups }],
             demand: located(self.demand, |keys| keys.demand(duration))?,
-            release: release.transpose()?.unwrap_or(Habits::default().release),
+            release: release.transpose()?.unwrap_or(Release::LATEST),
             delays: Delays { boot: self.boot_time.map_or(delays.boot, |span| span.0), ..delays },
             interrupts: self.interruptions.unwrap_or(true),
         })
@@ -167,8 +159,8 @@ impl Root {
 impl GroupKeys {
     fn group(self, duration: Duration) -> Result<(Group, Outages), String> {
         let random = self.random_outages.map(|keys| (keys.up.0, keys.down.0));
-        if random.is_some_and(|(up, down)| duration.div_duration_f64(up + down) > MOST_OUTAGES) {
-            return Err(format!("`randomOutages` comes to more than {MOST_OUTAGES} outages"));
+        if random.is_some_and(|(up, down)| duration.div_duration_f64(up + down) > MAX_OUTAGES) {
+            return Err(format!("`randomOutages` comes to more than {MAX_OUTAGES} outages"));
         }
         let (kind, zone) =
             (self.r#type.as_ref().unwrap_or(&self.name), self.zone.as_deref().unwrap_or("a"));
@@ -202,11 +194,10 @@ impl DemandKeys {
             + arriving(jobs.map_or(duration, |jobs| jobs.run_for.min(duration)));
         if jobs.is_none() && levels.is_empty() {
             Err("`demand` needs `jobs` or `levels`".into())
-        } else if at_once > MOST_PODS.0 || steady().sum::<f64>() + arriving(duration) > MOST_PODS.1
-        {
+        } else if at_once > MAX_PODS.0 || steady().sum::<f64>() + arriving(duration) > MAX_PODS.1 {
             Err(format!(
                 "`demand` could come to more than {} pods at once, or {} in all",
-                MOST_PODS.0, MOST_PODS.1
+                MAX_PODS.0, MAX_PODS.1
             ))
         } else {
             Ok(Demand { jobs, levels })

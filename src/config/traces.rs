@@ -1,20 +1,20 @@
 //! A folder of spot availability traces as a scenario. They hold neither prices nor demand, so
 //! those are assumed here.
 
-use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock, time::Duration};
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use regex::Regex;
 use serde::Deserialize;
+use spot_expander_core::model::{CapacityType, Release, sanitize};
+use spot_expander_core::sim::{Delays, Demand, Group, Jobs, Outages, Scenario, Site};
 
-use super::{
-    scenario::{InputError, LONGEST, in_file},
-    yaml::read_up_to,
-};
-use crate::{
-    model::{Market, plain},
-    sim::{Delays, Demand, Group, Habits, Jobs, Outages, Scenario, Site},
-};
+use super::scenario::{InputError, LONGEST, in_file};
+use super::yaml::read_up_to;
 
 pub const ASSUMED: &str = "Assumed: every machine runs one pod and costs 1 an hour on demand, or 0.30 to 0.40 on spot, \
     by the seed. A trace above 0 has room for any number, and at 0 its running machines are lost. In each region, a job \
@@ -60,29 +60,25 @@ pub fn load(dir: &Path, seed: u64) -> Result<Scenario, InputError> {
             || in_file(file)("name it ZONE_TYPE.json, such as us-east-1a_v100_1.json".into());
         let (_, [zone, region, kind]) = NAME.captures(&name).ok_or_else(misnamed)?.extract();
         let (duration, outages) = read(file).map_err(in_file(file))?;
-        let site = sites.entry(region.to_owned()).or_insert_with(|| Site {
-            name: plain(region),
-            duration,
-            groups: vec![(
-                group("on-demand", Market::OnDemand, "any", zone, 1.0),
-                Outages::default(),
-            )],
-        });
+        let on_demand = group("on-demand", CapacityType::OnDemand, "any", zone, 1.0);
+        let groups = vec![(on_demand, Outages::default())];
+        let new = Site { name: sanitize(region), duration, groups };
+        let site = sites.entry(region.to_owned()).or_insert(new);
         site.duration = site.duration.min(duration);
-        let spot =
-            group(&name, Market::Spot, &kind.replacen('_', ".", 1), zone, 0.3 + 0.1 * random.f64());
+        let (kind, price) = (kind.replacen('_', ".", 1), 0.3 + 0.1 * random.f64());
+        let spot = group(&name, CapacityType::Spot, &kind, zone, price);
         site.groups.insert(site.groups.len() - 1, (spot, outages));
     }
     Ok(Scenario {
         sites: sites.into_values().collect(),
         demand: Demand { jobs: Some(JOBS), levels: Vec::new() },
-        release: Habits::default().release,
+        release: Release::LATEST,
         delays: Delays::default(),
         interrupts: true,
     })
 }
 
-fn group(name: &str, market: Market, kind: &str, zone: &str, price: f64) -> Group {
+fn group(name: &str, market: CapacityType, kind: &str, zone: &str, price: f64) -> Group {
     let mut group = Group::new(name, market, kind, zone, price);
     group.pods_per_node = 1;
     group

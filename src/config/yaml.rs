@@ -1,6 +1,8 @@
 //! Reading YAML so that a mistake is reported with its line.
 
-use std::{fs::File, io::Read, path::Path};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use bytesize::ByteSize;
 use serde::de::DeserializeOwned;
@@ -38,4 +40,11 @@ pub fn located<K, T>(
 ) -> Result<T, String> {
     let (line, column) = (keys.referenced.line(), keys.referenced.column());
     check(keys.value).map_err(|fault| format!("{fault} at line {line}, column {column}"))
+}
+
+pub fn each_located<K, T>(
+    list: Vec<Spanned<K>>,
+    mut check: impl FnMut(K) -> Result<T, String>,
+) -> Result<Vec<T>, String> {
+    list.into_iter().map(|keys| located(keys, &mut check)).collect()
 }

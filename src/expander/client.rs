@@ -1,15 +1,18 @@
 //! Cluster-autoscaler's end of the protocol, for the demo.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use prost::Message;
+use spot_expander_core::model::{GroupId, PendingPod, ScaleUpRequest};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 
-use super::proto::{
-    grpcplugin::{self, BestOptionsRequest, expander_client::ExpanderClient},
-    kubernetes::{Container, ObjectMeta, Pod, PodSpec, Quantity, ResourceRequirements},
+use super::proto::grpcplugin;
+use super::proto::grpcplugin::BestOptionsRequest;
+use super::proto::grpcplugin::expander_client::ExpanderClient;
+use super::proto::kubernetes::{
+    Container, ObjectMeta, Pod, PodSpec, Quantity, ResourceRequirements,
 };
-use crate::model::{GroupId, Offer, PendingPod};
 
 pub struct Client(ExpanderClient<Channel>);
 
@@ -24,11 +27,14 @@ impl Client {
         Ok(Self(ExpanderClient::new(channel)))
     }
 
-    pub async fn best_options(&mut self, offer: &Offer) -> Result<Vec<GroupId>, tonic::Status> {
-        let options = offer.candidates.iter().map(|candidate| grpcplugin::Option {
+    pub async fn best_options(
+        &mut self,
+        scale_up: &ScaleUpRequest,
+    ) -> Result<Vec<GroupId>, tonic::Status> {
+        let options = scale_up.candidates.iter().map(|candidate| grpcplugin::Option {
             node_group_id: candidate.group.as_ref().to_owned(),
             node_count: candidate.nodes.cast_signed(),
-            pod_bytes: offer
+            pod_bytes: scale_up
                 .pods_in(&candidate.pods)
                 .map(|one| pod(*one).encode_to_vec())
                 .collect(),

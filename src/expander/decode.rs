@@ -1,4 +1,4 @@
-//! `BestOptionsRequest` into an [`Offer`]. An embedded message and its serialised bytes are the
+//! `BestOptionsRequest` into an [`ScaleUpRequest`]. An embedded message and its serialised bytes are the
 //! same on the wire, so one reader serves the old fields and the new.
 
 use std::collections::{HashMap, HashSet};
@@ -7,15 +7,15 @@ use bytes::{Buf, Bytes};
 use bytesize::ByteSize;
 use http_body::Body;
 use prost::Message;
+use spot_expander_core::model::{
+    Candidate, GroupId, PendingPod, PodKey, PodSet, ScaleUpRequest, Template,
+};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{
-    objects,
-    preferences::Preferences,
-    proto::kubernetes::{Node, Pod},
-    wire::{Refusal, Value, Wire},
-};
-use crate::model::{Candidate, GroupId, Offer, PendingPod, PodKey, PodSet, Template};
+use super::objects;
+use super::preferences::Preferences;
+use super::proto::kubernetes::{Node, Pod};
+use super::wire::{Refusal, Value, Wire};
 
 /// What all requests in progress may hold together, whatever their size.
 const MEMORY: ByteSize = ByteSize::mib(64);
@@ -31,7 +31,7 @@ const ASSUMED_WORK: u32 = 1000;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Request {
-    pub offer: Offer,
+    pub scale_up: ScaleUpRequest,
     pub undecodable_pods: u64,
     pub undecodable_nodes: u64,
     pub bad_annotations: u64,
@@ -116,7 +116,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             }
         }
         let mut seen = HashSet::new();
-        self.request.offer.candidates.retain_mut(|candidate| {
+        self.request.scale_up.candidates.retain_mut(|candidate| {
             candidate.template = self.templates.remove(&candidate.group).unwrap_or_default();
             candidate.preference = self.preferences.score(candidate);
             seen.insert(candidate.group.clone())
@@ -146,7 +146,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             }
         }
         self.keep(OPTION_BYTES + pods.serialized_size())?;
-        self.request.offer.candidates.push(Candidate { pods, ..Candidate::new(group, nodes) });
+        self.request.scale_up.candidates.push(Candidate { pods, ..Candidate::new(group, nodes) });
         Ok(())
     }
 
@@ -183,7 +183,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
     }
 
     fn add(&mut self, key: PodKey, pod: Option<Pod>) -> Result<u32, Refusal> {
-        let index = self.request.offer.pods.len() as u32;
+        let index = self.request.scale_up.pods.len() as u32;
         let mut pending = PendingPod::new(key, ASSUMED_WORK);
         let mut bytes = POD_BYTES;
         if let Some(pod) = pod {
@@ -200,7 +200,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             self.request.undecodable_pods += 1;
         }
         self.keep(bytes)?;
-        self.request.offer.pods.push(pending);
+        self.request.scale_up.pods.push(pending);
         self.indices.insert(key, index);
         Ok(index)
     }

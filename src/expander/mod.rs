@@ -4,7 +4,6 @@
 //! megabytes. A request is therefore never held whole: [`wire`] walks it as it arrives, and
 //! [`decode`] keeps a few bytes per pod.
 
-mod certificates;
 mod client;
 mod decode;
 mod objects;
@@ -13,7 +12,6 @@ mod server;
 mod service;
 mod wire;
 
-pub use certificates::{CertificateSource, Certificates, crypto_provider};
 pub use client::Client;
 pub use decode::Decoder;
 pub use server::serve;

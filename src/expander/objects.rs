@@ -1,9 +1,11 @@
 //! What ranking takes from a Pod and a Node.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::proto::kubernetes::{Container, Node, Pod, Quantity};
-use crate::model::{PLACEHOLDER, Resources, Template, parse_duration, quantity};
+use spot_expander_core::model::{PLACEHOLDER, ResourceList, Template, parse_duration};
+
+use super::proto::kubernetes::{Node, Pod, Quantity, ResourceRequirements};
 
 /// A pod that requests nothing still takes one of a node's slots.
 const LEAST_WORK: u32 = 10;
@@ -13,22 +15,16 @@ const LONGEST_WAIT: Duration = Duration::from_hours(1);
 /// What the scheduler reserves for the pod.
 pub fn work(pod: &Pod) -> u32 {
     let Some(spec) = &pod.spec else { return LEAST_WORK };
-    let requests = |container: &Container| {
-        container.resources.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default()
+    let of = |asked: &Option<ResourceRequirements>| {
+        asked.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default()
     };
-    // Init containers run in turn, beside the sidecars that started before them.
-    let (mut running, mut starting) = (Resources::default(), Resources::default());
-    for init in &spec.init_containers {
-        if init.restart_policy == "Always" {
-            running = running + requests(init);
-        } else {
-            starting = starting.max(running + requests(init));
-        }
-    }
-    let running = spec.containers.iter().fold(running, |sum, container| sum + requests(container));
-    let whole_pod =
-        spec.resources.as_ref().map(|asked| resources(&asked.requests)).unwrap_or_default();
-    (running.max(starting).max(whole_pod) + resources(&spec.overhead)).work().max(LEAST_WORK)
+    let requests = ResourceList::of_pod(
+        spec.init_containers.iter().map(|init| (of(&init.resources), &*init.restart_policy)),
+        spec.containers.iter().map(|container| of(&container.resources)),
+        &of(&spec.resources),
+        &resources(&spec.overhead),
+    );
+    requests.work().max(LEAST_WORK)
 }
 
 pub struct BadAnnotation;
@@ -53,24 +49,14 @@ pub fn template(node: Node) -> Template {
     }
 }
 
-fn resources(list: &BTreeMap<String, Quantity>) -> Resources {
-    let mut total = Resources::default();
-    for (name, amount) in list {
-        let amount = quantity(&amount.string).unwrap_or(0.0);
-        match name.rsplit_once('/') {
-            None if name == "cpu" => total.cpus = amount,
-            None if name == "memory" => total.memory_gib = amount / f64::from(1 << 30),
-            Some((_, "gpu" | "tpu" | "neuron")) => total.gpus += amount,
-            _ => {}
-        }
-    }
-    total
+fn resources(list: &BTreeMap<String, Quantity>) -> ResourceList {
+    ResourceList::parse(list.iter().map(|(name, amount)| (&**name, &*amount.string)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::expander::proto::kubernetes::{PodSpec, ResourceRequirements};
+    use crate::expander::proto::kubernetes::{Container, PodSpec};
 
     #[test]
     fn sidecars_add_up_and_other_init_containers_only_set_a_floor() {

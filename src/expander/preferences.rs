@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 
 use prost::Message;
+use spot_expander_core::model::{Candidate, Labels, PodSet, satisfies};
 
 use super::proto::kubernetes::{
     NodeAffinity, NodeSelectorRequirement, Pod, PreferredSchedulingTerm,
 };
-use crate::model::{Candidate, Labels, PodSet, satisfies};
 
 /// Replicas share their affinity, so real requests have few. Further ones don't break ties.
-const MOST_DISTINCT: usize = 256;
+const MAX_DISTINCT: usize = 256;
 /// Decoded, a list of short strings is many times its size on the wire.
 const EXPANSION: usize = 32;
 
@@ -26,7 +26,7 @@ impl Preferences {
         let key = affinity.encode_to_vec();
         if let Some((_, pods)) = self.0.get_mut(&key) {
             pods.insert(index);
-        } else if !key.is_empty() && self.0.len() < MOST_DISTINCT {
+        } else if !key.is_empty() && self.0.len() < MAX_DISTINCT {
             let bytes = key.len() * EXPANSION;
             self.0.insert(key, (affinity, PodSet::from([index])));
             return bytes;

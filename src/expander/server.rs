@@ -1,24 +1,24 @@
 //! The TLS listener and its gRPC services.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::routing::post;
 use bytesize::ByteSize;
 use futures::{Stream, StreamExt, stream};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tonic::{service::Routes, transport::Server};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tonic::service::Routes;
+use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tracing::{debug, warn};
 
-use super::{
-    Certificates, proto,
-    service::{Expander, best_options},
-};
-use crate::state::Store;
+use super::proto;
+use super::service::{Expander, best_options};
+use crate::store::{Certificates, Store};
 
 const SERVICE: &str = "grpcplugin.Expander";
 /// Enough to keep the sender busy. The default of 64 KiB stalls it at every few pods.
@@ -57,15 +57,13 @@ pub async fn serve(
         .add_service(reflection().build_v1alpha()?)
         .into_axum_router()
         .route(&format!("/{SERVICE}/BestOptions"), expander);
+    let incoming = connections(listener, certificates.acceptor()?, store);
     Server::builder()
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(WINDOW)
         .http2_keepalive_interval(Some(KEEPALIVE))
         .add_routes(routes.into())
-        .serve_with_incoming_shutdown(
-            connections(listener, certificates.acceptor()?, store),
-            shutdown,
-        )
+        .serve_with_incoming_shutdown(incoming, shutdown)
         .await?;
     Ok(())
 }
@@ -103,7 +101,7 @@ async fn handshake(
     result
         .inspect_err(|error| {
             if error.kind() == std::io::ErrorKind::InvalidData {
-                store.metrics.request("tls-failed");
+                store.metrics().request("tls-failed");
                 warn!(%error, "a TLS handshake failed; does --grpc-expander-cert name our root?");
             } else {
                 debug!(%error, "a connection closed before its handshake, as a TCP probe's does");

@@ -1,28 +1,26 @@
 //! `grpcplugin.Expander/BestOptions`.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use axum::{body::Body, extract::State, response::Response};
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::Response;
 use bytesize::ByteSize;
-use http::{HeaderValue, header::CONTENT_TYPE};
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
-use tonic::{
-    Status,
-    codec::{BufferSettings, EncodeBody, SingleMessageCompressionOverride},
-};
+use tonic::Status;
+use tonic::codec::{BufferSettings, EncodeBody, SingleMessageCompressionOverride};
 use tonic_prost::ProstEncoder;
 use tracing::warn;
 
-use super::{
-    decode::Decoder,
-    objects::WAIT_FOR_SPOT,
-    proto::grpcplugin::{self, BestOptionsResponse},
-    wire::Refusal,
-};
-use crate::state::Store;
+use super::decode::Decoder;
+use super::objects::WAIT_FOR_SPOT;
+use super::proto::grpcplugin;
+use super::proto::grpcplugin::BestOptionsResponse;
+use super::wire::Refusal;
+use crate::store::Store;
 
 /// Cluster-autoscaler gives up after five seconds. This only ends clients that never do.
 const READ_TIMEOUT: Duration = Duration::from_mins(1);
@@ -41,8 +39,8 @@ impl Expander {
         let reading = tokio::time::timeout(READ_TIMEOUT, self.decoder.decode(body));
         let request = reading.await.map_err(|_| Refusal::Incomplete)??;
         let (pods, nodes) = (request.undecodable_pods, request.undecodable_nodes);
-        self.store.metrics.undecodable("pod", pods);
-        self.store.metrics.undecodable("node", nodes);
+        self.store.metrics().undecodable("pod", pods);
+        self.store.metrics().undecodable("node", nodes);
         if pods + nodes > 0 {
             warn!(pods, nodes, "parts of a request could not be decoded; assuming typical sizes");
         }
@@ -55,15 +53,15 @@ impl Expander {
         }
 
         let offered: Vec<_> =
-            request.offer.candidates.iter().map(|one| one.group.clone()).collect();
-        self.store.acquaintances.introduce(&offered).await;
-        let decision = self.store.update(|known| {
-            known.facts.caller.sends_bytes = request.byte_fields;
-            known.answer(request.offer, Timestamp::now())
+            request.scale_up.candidates.iter().map(|option| option.group.clone()).collect();
+        self.store.first_reads.wait_for(&offered).await;
+        let decision = self.store.update(|engine| {
+            engine.request_format(request.byte_fields);
+            engine.answer(request.scale_up, Timestamp::now())
         });
-        let options = decision.reply().map(|one| grpcplugin::Option {
-            node_group_id: one.group.as_ref().to_owned(),
-            node_count: one.nodes.cast_signed(),
+        let options = decision.reply().map(|option| grpcplugin::Option {
+            node_group_id: option.group.as_ref().to_owned(),
+            node_count: option.nodes.cast_signed(),
             ..Default::default()
         });
         Ok(BestOptionsResponse { options: options.collect() })
@@ -115,7 +113,7 @@ impl Drop for Call<'_> {
         if self.outcome.is_none() {
             warn!(seconds, "the caller gave up before our reply");
         }
-        self.store.metrics.request(self.outcome.unwrap_or("abandoned"));
-        self.store.metrics.request_seconds.observe(seconds);
+        self.store.metrics().request(self.outcome.unwrap_or("abandoned"));
+        self.store.metrics().request_seconds.observe(seconds);
     }
 }

@@ -1,14 +1,14 @@
 //! Holds along a curve, under the roles that we ship, which allow no eviction.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use spot_expander_testkit::assert_says;
+use spot_expander_testkit::sidecar::Sidecar;
 
-use crate::{
-    stage::{Stage, uninstall, until_status},
-    support::{assert_says, sidecar::Sidecar},
-};
+use crate::stage::{Stage, uninstall, until_status};
 
 const DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const CURVES: &str = "/api/v1/namespaces/kube-system/configmaps/spot-expander-decay";

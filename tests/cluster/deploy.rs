@@ -1,19 +1,20 @@
 //! What deploy/ ships. With `AUTOSCALER_CHART` naming the official chart's folder, the values files
 //! are rendered by Helm; without it, their parts are put on a plain Deployment.
 
-use std::{collections::BTreeMap, env, fs, os::unix::fs::symlink, process::Command};
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::{env, fs};
 
 use serde_json::{Value, json};
-
-use crate::support::{
-    assert_says,
-    cloud::{FakeCloud, Kind, Launches, on_demand, spot},
-    control_plane::ControlPlane,
-    eventually,
-    manifests::{self, items, kustomize, output_of},
-    request::offer,
-    sidecar::{Setup, outcome},
+use spot_expander_testkit::cloud::{FakeCloud, Kind, Launches, on_demand, spot};
+use spot_expander_testkit::control_plane::ControlPlane;
+use spot_expander_testkit::manifests::{
+    items, kustomize, output_of, {self},
 };
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, outcome};
+use spot_expander_testkit::{assert_says, eventually};
 
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 

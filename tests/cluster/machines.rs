@@ -3,15 +3,11 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-
-use crate::support::{
-    assert_says,
-    cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand, spot},
-    control_plane::ControlPlane,
-    eventually, manifests,
-    request::offer,
-    sidecar::{Setup, Sidecar, outcome},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::control_plane::ControlPlane;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
+use spot_expander_testkit::{assert_says, eventually, manifests};
 
 const GARDENER: &str = "/apis/machine.sapcloud.io/v1alpha1/namespaces/default";
 const CLUSTER_API: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default";

@@ -8,5 +8,3 @@ mod deploy;
 mod machines;
 mod rebalance;
 mod stage;
-#[path = "../support/mod.rs"]
-mod support;

@@ -1,19 +1,15 @@
 //! Drains, under the roles that we ship.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use spot_expander_testkit::cloud::{Launches, NO_CAPACITY};
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::{assert_says, eventually};
 
-use crate::{
-    stage::{Stage, uninstall, until_status},
-    support::{
-        assert_says,
-        cloud::{Launches, NO_CAPACITY},
-        eventually,
-        request::offer,
-    },
-};
+use crate::stage::{Stage, uninstall, until_status};
 
 const ROLES: [&str; 3] = ["plan", "mark", "drain"];
 const DRY: Launches = Launches::Fail { room: 0, status: "Failed", message: NO_CAPACITY };
@@ -26,7 +22,7 @@ fn return_od() -> String {
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn scenario_22_fallback_nodes_get_spot_first_and_are_then_drained_and_others_stay() {
+async fn fallback_nodes_get_spot_first_and_are_then_drained_and_others_stay() {
     let mut stage = Stage::with_roles(&ROLES).await;
     stage.fill("own", 1, "steady", json!({})).await;
     stage.aws.group("spot").launches = DRY;
@@ -63,7 +59,7 @@ async fn scenario_22_fallback_nodes_get_spot_first_and_are_then_drained_and_othe
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn scenario_23_room_on_demand_is_no_room_and_a_failed_launch_undoes_the_return() {
+async fn room_on_demand_is_no_room_and_a_failed_launch_undoes_the_return() {
     let mut stage = Stage::with_roles(&ROLES).await;
     stage.fill("od", 1, "web", json!({})).await;
     stage.grow("own", 2).await;
@@ -93,7 +89,7 @@ async fn scenario_23_room_on_demand_is_no_room_and_a_failed_launch_undoes_the_re
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn scenario_24_only_the_stateless_node_is_drained_and_the_others_say_why() {
+async fn only_the_stateless_node_is_drained_and_the_others_say_why() {
     let mut stage = Stage::with_roles(&ROLES).await;
     stage.fill("od", 1, "guarded", json!({})).await;
     stage.add_budget("guarded", 2).await;

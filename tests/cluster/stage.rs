@@ -3,15 +3,14 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-
-use crate::support::{
-    cloud::{FakeCloud, on_demand, spot},
-    control_plane::ControlPlane,
-    eventually,
-    kubelets::{Kubelets, name},
-    manifests::{self, items},
-    sidecar::{Setup, Sidecar, outcome},
+use spot_expander_testkit::cloud::{FakeCloud, on_demand, spot};
+use spot_expander_testkit::control_plane::ControlPlane;
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::kubelets::{Kubelets, name};
+use spot_expander_testkit::manifests::{
+    items, {self},
 };
+use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
 
 pub const DRAIN_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/spot-expander";
 

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use crate::{
-    run::Outcome,
-    support::cloud::{Group, NO_CAPACITY, on_demand, spot},
-};
+use spot_expander_testkit::cloud::{Group, NO_CAPACITY, on_demand, spot};
+
+use crate::run::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {

@@ -6,10 +6,10 @@ mod case;
 mod rig;
 mod run;
 mod stories;
-#[path = "../support/mod.rs"]
-mod support;
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use case::Case;
 use clap::Parser;
@@ -36,11 +36,11 @@ struct Options {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    support::install_crypto();
+    spot_expander_testkit::install_crypto();
     let options = Options::parse();
     let path = env::var_os("PATH").unwrap_or_default();
     let on_path = |name: &&str| env::split_paths(&path).any(|dir| dir.join(name).is_file());
-    let mut missing: Vec<_> = support::control_plane::PROGRAMS
+    let mut missing: Vec<_> = spot_expander_testkit::control_plane::PROGRAMS
         .iter()
         .filter(|name| !on_path(name))
         .map(|name| format!("{name} is not on PATH"))

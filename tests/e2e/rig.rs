@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use spot_expander_testkit::cloud::{FakeCloud, Group, Resize};
+use spot_expander_testkit::control_plane::{ControlPlane, free_port, spawn};
+use spot_expander_testkit::kubelets::Kubelets;
+use spot_expander_testkit::sidecar::Sidecar;
 use tokio::time::sleep;
 
-use crate::{
-    Options,
-    support::{
-        cloud::{FakeCloud, Group, Resize},
-        control_plane::{ControlPlane, free_port, spawn},
-        kubelets::Kubelets,
-        sidecar::Sidecar,
-    },
-};
+use crate::Options;
 
 const LAUNCH: Duration = Duration::from_secs(5);
 const BOOT: Duration = Duration::from_secs(45);

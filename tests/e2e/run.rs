@@ -4,17 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use spot_expander_testkit::cloud::{Launches, Resize};
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 use tokio::time::sleep;
 
-use crate::{
-    Options,
-    case::{Case, Strategy, Twist},
-    rig::{Rig, asking, timeline},
-    support::{
-        cloud::{Launches, Resize},
-        sidecar::{Setup, Sidecar},
-    },
-};
+use crate::Options;
+use crate::case::{Case, Strategy, Twist};
+use crate::rig::{Rig, asking, timeline};
 
 pub const LONGEST: Duration = Duration::from_mins(20);
 /// How long a hand-over is watched after its last pod is placed: two of the autoscaler's refreshes.

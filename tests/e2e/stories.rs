@@ -4,16 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
+use spot_expander_testkit::cloud::{Launches, on_demand, spot};
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
-use crate::{
-    Options,
-    rig::{Rig, asking, timeline},
-    run::LONGEST,
-    support::{
-        cloud::{Launches, on_demand, spot},
-        sidecar::{Setup, Sidecar},
-    },
-};
+use crate::Options;
+use crate::rig::{Rig, asking, timeline};
+use crate::run::LONGEST;
 
 const HALF_LIFE: f64 = 120.0;
 const UNNEEDED: f64 = 20.0;
@@ -73,7 +69,7 @@ impl Story {
         let groups = groups.map(|group| group.with(|group| group.tags.push(CPU_TAG)));
         let mut rig = Rig::with(options, groups.into()).await;
         rig.cluster = rig.cluster.with_controllers();
-        rig.cluster.apply(&crate::support::manifests::file("deploy/rebalance/drain.yaml"));
+        rig.cluster.apply(&spot_expander_testkit::manifests::file("deploy/rebalance/drain.yaml"));
         let setup = Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig).config(config);
         let sidecar =
             setup.args(&["--handover", "--autoscaler-pod", "kube-system/autoscaler"]).start().await;

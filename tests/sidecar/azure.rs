@@ -3,13 +3,10 @@
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-
-use crate::support::{
-    cloud::{FakeCloud, Fault, Group, Kind, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar, text},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, Group, Kind, on_demand, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar, text};
 
 const SIZE: &str = "Standard_D2s_v5";
 const BOTH: [&str; 2] = ["spot", "regular"];
@@ -30,7 +27,7 @@ async fn pick_fails(azure: &FakeCloud, sidecar: &Sidecar) {
 }
 
 #[tokio::test]
-async fn scenario_5_a_max_price_under_the_market_excludes_until_it_moves() {
+async fn a_max_price_under_the_market_excludes_until_it_moves() {
     let azure = azure([cheap("spot").with(|group| group.versions[0].cap = Some(0.010))]).await;
     let sidecar = Setup::new(&azure).config("polling: {groups: 1s}").start().await;
     assert_eq!(sidecar.priced("spot").await, "spot 0.0190");
@@ -40,7 +37,7 @@ async fn scenario_5_a_max_price_under_the_market_excludes_until_it_moves() {
 }
 
 #[tokio::test]
-async fn scenario_15_a_resize_that_fails_30_seconds_later_is_seen_within_the_request_limits() {
+async fn a_resize_that_fails_30_seconds_later_is_seen_within_the_request_limits() {
     let azure = azure([cheap("spot").failing("Failed", NO_ROOM)]).await;
     azure.account().launch_delay = Duration::from_secs(30);
     let sidecar = Sidecar::on(&azure).await;

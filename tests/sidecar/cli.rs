@@ -1,8 +1,7 @@
 //! The subcommands that need no cloud.
 
 use serde_json::Value;
-
-use crate::support::sidecar::{command, text};
+use spot_expander_testkit::sidecar::{command, text};
 
 fn stdout(arguments: &[&str]) -> String {
     let output = command().args(arguments).output().unwrap();

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::support::{
-    cloud::{FakeCloud, Fault, Group, Kind, Mixed, NO_CAPACITY, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar},
+use spot_expander_testkit::cloud::{
+    FakeCloud, Fault, Group, Kind, Mixed, NO_CAPACITY, on_demand, spot,
 };
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
 macro_rules! on_every_cloud {
     ($($scenario:ident),* $(,)?) => {

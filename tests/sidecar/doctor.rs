@@ -1,13 +1,10 @@
 //! `doctor`, with no server running.
 
 use serde_json::{Value, json};
-
-use crate::support::{
-    assert_says,
-    cloud::{FakeCloud, Fault, on_demand, spot},
-    cluster::FakeCluster,
-    sidecar::Setup,
-};
+use spot_expander_testkit::assert_says;
+use spot_expander_testkit::cloud::{FakeCloud, Fault, on_demand, spot};
+use spot_expander_testkit::cluster::FakeCluster;
+use spot_expander_testkit::sidecar::Setup;
 
 #[tokio::test]
 async fn a_sound_set_up_passes_and_nothing_is_written() {
@@ -62,7 +59,7 @@ async fn each_fault_is_found_in_one_run_and_has_a_fix() {
 }
 
 #[tokio::test]
-async fn scenario_21_balancing_is_named_with_its_fix_by_doctor_and_by_the_server() {
+async fn balancing_is_named_with_its_fix_by_doctor_and_by_the_server() {
     let (aws, cluster) =
         (FakeCloud::with([on_demand("od", "m5.large", 0.1)]).await, FakeCluster::start().await);
     let container = json!({"name": "main", "image": "cluster-autoscaler:v1.31.0", "args": ["--balance-similar-node-groups"]});

@@ -1,14 +1,13 @@
 //! Launch failures, from AWS's activities to the next pick.
 
 use jiff::Timestamp;
-
-use crate::support::{
-    cloud::{FakeCloud, Group, Instance, Launches, NO_CAPACITY, on_demand, spot},
-    cluster::FakeCluster,
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar},
+use spot_expander_testkit::cloud::{
+    FakeCloud, Group, Instance, Launches, NO_CAPACITY, on_demand, spot,
 };
+use spot_expander_testkit::cluster::FakeCluster;
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
 async fn beside_on_demand(groups: impl IntoIterator<Item = Group>) -> FakeCloud {
     FakeCloud::with(groups.into_iter().chain([on_demand("od", "m5.large", 0.096)])).await
@@ -19,14 +18,14 @@ fn cheap() -> Group {
 }
 
 #[tokio::test]
-async fn scenario_1_a_failure_from_before_we_started_counts_on_the_first_request() {
+async fn a_failure_from_before_we_started_counts_on_the_first_request() {
     let failed = spot("gpu-spot", "g5.xlarge", 'a', 0.4).logged("Failed", NO_CAPACITY, 40);
     let aws = FakeCloud::with([failed, on_demand("gpu-od", "g5.xlarge", 1.0)]).await;
     assert_eq!(Sidecar::on(&aws).await.ask(&offer(&["gpu-spot", "gpu-od"])).await, ["gpu-od"]);
 }
 
 #[tokio::test]
-async fn scenario_2_a_dozen_dry_groups_cost_two_attempts() {
+async fn a_dozen_dry_groups_cost_two_attempts() {
     let mut names: Vec<_> = (0..12).map(|n| format!("spot-{n}")).collect();
     let dry = names
         .iter()
@@ -45,7 +44,7 @@ async fn scenario_2_a_dozen_dry_groups_cost_two_attempts() {
 }
 
 #[tokio::test]
-async fn scenario_3_a_twin_is_skipped_too_and_a_reset_wipes_nothing() {
+async fn a_twin_is_skipped_too_and_a_reset_wipes_nothing() {
     let aws =
         beside_on_demand(["a1", "a2"].map(|name| spot(name, "m5.large", 'a', 0.035).dry())).await;
     let sidecar = Sidecar::on(&aws).await;
@@ -58,7 +57,7 @@ async fn scenario_3_a_twin_is_skipped_too_and_a_reset_wipes_nothing() {
 }
 
 #[tokio::test]
-async fn scenario_4_no_machine_and_no_node_are_both_timeouts() {
+async fn no_machine_and_no_node_are_both_timeouts() {
     let silent =
         spot("no-machine", "m5.large", 'a', 0.02).with(|group| group.launches = Launches::Vanish);
     let aws = FakeCloud::with([
@@ -86,7 +85,7 @@ async fn scenario_4_no_machine_and_no_node_are_both_timeouts() {
 }
 
 #[tokio::test]
-async fn scenario_6_a_spot_quota_covers_its_families_and_nothing_else() {
+async fn a_spot_quota_covers_its_families_and_nothing_else() {
     let limit = "Max spot instance count exceeded. Launching EC2 instance failed.";
     let groups = [
         spot("m5-spot-a", "m5.large", 'a', 0.03).logged("Failed", limit, 5),
@@ -104,7 +103,7 @@ async fn scenario_6_a_spot_quota_covers_its_families_and_nothing_else() {
 }
 
 #[tokio::test]
-async fn scenario_7_five_successes_do_not_wipe_nine_failures() {
+async fn five_successes_do_not_wipe_nine_failures() {
     let launches = Launches::Fail { room: 5, status: "Failed", message: NO_CAPACITY };
     let aws = beside_on_demand([cheap().with(|group| group.launches = launches)]).await;
     let sidecar = Sidecar::on(&aws).await;
@@ -117,7 +116,7 @@ async fn scenario_7_five_successes_do_not_wipe_nine_failures() {
 }
 
 #[tokio::test]
-async fn scenario_8_an_hour_of_retries_is_one_episode_named_as_stuck() {
+async fn an_hour_of_retries_is_one_episode_named_as_stuck() {
     let retries =
         (1..15).rev().fold(cheap(), |group, n| group.logged("Failed", NO_CAPACITY, n * 240));
     let aws = beside_on_demand([retries.with(|group| group.desired = 35)]).await;

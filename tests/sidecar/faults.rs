@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
+use spot_expander_testkit::cloud::{FakeCloud, Fault, on_demand, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 use tokio::time::{Instant, sleep};
-
-use crate::support::{
-    cloud::{FakeCloud, Fault, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar},
-};
 
 async fn spot_and_on_demand() -> FakeCloud {
     FakeCloud::with([spot("spot", "m5.large", 'a', 0.035), on_demand("od", "m5.large", 0.096)])
@@ -45,7 +42,7 @@ async fn call_rate(aws: &FakeCloud, seconds: u64) -> f64 {
 }
 
 #[tokio::test]
-async fn scenario_19_each_missing_permission_is_named_and_picks_go_on() {
+async fn each_missing_permission_is_named_and_picks_go_on() {
     for permission in [
         "autoscaling:DescribeScalingActivities",
         "ec2:DescribeSpotPriceHistory",
@@ -88,7 +85,7 @@ async fn a_hundred_idle_groups_cost_under_one_call_a_second() {
 }
 
 #[tokio::test]
-async fn scenario_20_throttling_slows_polls_and_changes_no_pick() {
+async fn throttling_slows_polls_and_changes_no_pick() {
     let (aws, setup) = a_hundred_groups().await;
     let sidecar = setup.start().await;
     until_all_are_read(&sidecar).await;

@@ -1,13 +1,11 @@
 //! What only GCP has.
 
 use serde_json::json;
-
-use crate::support::{
-    cloud::{FakeCloud, Fault, Kind, gcp::sku, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::Setup,
-};
+use spot_expander_testkit::cloud::gcp::sku;
+use spot_expander_testkit::cloud::{FakeCloud, Fault, Kind, on_demand, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::Setup;
 
 const NO_ROOM: &str = "ZONE_RESOURCE_POOL_EXHAUSTED: The zone has no room.";
 const EVERY_GROUP: [&str; 2] = ["--node-group-auto-discovery", "mig:namePrefix=[a-z],min=0,max=9"];

@@ -1,18 +1,15 @@
 //! Reading groups and prices from AWS.
 
 use serde_json::json;
-
-use crate::support::{
-    cloud::{FakeCloud, Mixed, Template, mixed, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Mixed, Template, mixed, on_demand, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
 const QUICK_POLLS: &str = "polling: {groups: 1s, spotPrices: 1s}";
 
 #[tokio::test]
-async fn scenario_12_spot_is_told_from_the_cloud_not_from_names() {
+async fn spot_is_told_from_the_cloud_not_from_names() {
     let aws = FakeCloud::with([
         on_demand("eks-spot-1a2b", "m5.large", 0.096),
         spot("eks-9f8e", "m5.large", 'a', 0.035),
@@ -25,7 +22,7 @@ async fn scenario_12_spot_is_told_from_the_cloud_not_from_names() {
 }
 
 #[tokio::test]
-async fn scenario_5_a_cap_under_the_market_excludes_until_either_moves() {
+async fn a_cap_under_the_market_excludes_until_either_moves() {
     let capped =
         spot("capped", "m5.large", 'a', 0.019).with(|group| group.versions[0].cap = Some(0.010));
     let aws = FakeCloud::with([

@@ -1,14 +1,11 @@
 //! Writes to AWS, and holds.
 
 use serde_json::json;
-
-use crate::support::{
-    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
-    cluster::FakeCluster,
-    eventually,
-    request::{Fields, offer},
-    sidecar::{Setup, Sidecar, text},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::cluster::FakeCluster;
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::{Fields, offer};
+use spot_expander_testkit::sidecar::{Setup, Sidecar, text};
 
 const BOTH: [&str; 2] = ["spot", "od"];
 
@@ -176,7 +173,7 @@ async fn pods_that_are_gone_are_not_bought_for() {
 #[tokio::test]
 async fn hand_over_on_a_reachable_port_must_be_acknowledged() {
     // The refusal comes before anything is bound.
-    let output = crate::support::sidecar::command()
+    let output = spot_expander_testkit::sidecar::command()
         .args(["serve", "--cloud", "aws", "--handover", "--listen", "0.0.0.0:0"])
         .output()
         .unwrap();
@@ -184,7 +181,7 @@ async fn hand_over_on_a_reachable_port_must_be_acknowledged() {
 }
 
 #[tokio::test]
-async fn scenario_13_an_annotation_makes_pods_wait_for_spot_and_a_bad_one_is_reported() {
+async fn an_annotation_makes_pods_wait_for_spot_and_a_bad_one_is_reported() {
     let aws = dry_spot().await;
     aws.group("spot").log("Failed", NO_CAPACITY, jiff::Timestamp::now());
     let sidecar = Sidecar::on(&aws).await;
@@ -196,7 +193,7 @@ async fn scenario_13_an_annotation_makes_pods_wait_for_spot_and_a_bad_one_is_rep
 }
 
 #[tokio::test]
-async fn scenario_14_preferred_affinity_breaks_a_tie_and_only_a_tie() {
+async fn preferred_affinity_breaks_a_tie_and_only_a_tie() {
     let prices = [("a", 0.0350), ("b", 0.0355), ("c", 0.05)];
     let aws = FakeCloud::with(
         prices.map(|(name, price)| spot(name, &format!("{name}5.large"), 'a', price)),

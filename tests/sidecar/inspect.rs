@@ -4,12 +4,9 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 use serde_json::Value;
-
-use crate::support::{
-    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
-    request::offer,
-    sidecar::{Setup, Sidecar, command, text},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar, command, text};
 
 async fn after_a_fallback() -> Sidecar {
     let long = format!("{}-the-end", "a-generated-name".repeat(6));

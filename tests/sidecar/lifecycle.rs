@@ -1,13 +1,12 @@
 //! Starts, stops and crashes: the state file and the certificates.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{
-    cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot},
-    eventually,
-    request::{Client, offer},
-    sidecar::{Setup, Sidecar, text},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::eventually;
+use spot_expander_testkit::request::{Client, offer};
+use spot_expander_testkit::sidecar::{Setup, Sidecar, text};
 
 const ALL: [&str; 4] = ["dry", "cheap", "dear", "od"];
 
@@ -26,7 +25,7 @@ fn state(sidecar: &Sidecar) -> String {
 }
 
 #[tokio::test]
-async fn scenario_18_after_kill_9_with_the_cloud_gone_trust_and_picks_are_as_before() {
+async fn after_kill_9_with_the_cloud_gone_trust_and_picks_are_as_before() {
     let aws = one_dry_group().await;
     let mut sidecar = Sidecar::on(&aws).await;
     assert_eq!(sidecar.ask(&offer(&ALL)).await, ["cheap"]);

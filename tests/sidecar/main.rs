@@ -25,7 +25,5 @@ mod lifecycle;
 #[cfg(feature = "aws")]
 mod operating;
 mod simulate;
-#[path = "../support/mod.rs"]
-mod support;
 #[cfg(feature = "aws")]
 mod wire;

@@ -1,16 +1,13 @@
 //! What an operator does to a running server: observe, edit the config, tag a group, clear a backoff.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
+use std::os::unix::fs::symlink;
 
 use jiff::Timestamp;
-
-use crate::support::{
-    assert_says,
-    cloud::{FakeCloud, Launches, NO_CAPACITY, on_demand, spot},
-    eventually,
-    request::offer,
-    sidecar::{Setup, Sidecar},
-};
+use spot_expander_testkit::cloud::{FakeCloud, Launches, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::request::offer;
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
+use spot_expander_testkit::{assert_says, eventually};
 
 const BOTH: [&str; 2] = ["spot", "od"];
 const PREFER_ON_DEMAND: &str = "tiers: [{groups: od}]";

@@ -1,13 +1,12 @@
 //! `simulate`, on small inputs whose answers can be worked out on paper.
 
-use std::{fs, path::Path, process::Output};
+use std::fs;
+use std::path::Path;
+use std::process::Output;
 
 use serde_json::{Value, json};
-
-use crate::support::{
-    assert_says, manifests,
-    sidecar::{command, text},
-};
+use spot_expander_testkit::sidecar::{command, text};
+use spot_expander_testkit::{assert_says, manifests};
 
 /// Four pods for ten hours, while the only spot group is dry.
 const OUTAGE: &str = "\

@@ -1,12 +1,9 @@
 //! The gRPC side.
 
+use spot_expander_testkit::cloud::{FakeCloud, on_demand, spot};
+use spot_expander_testkit::request::{Fields, SECRET, field, framed, offer};
+use spot_expander_testkit::sidecar::{Setup, Sidecar};
 use tonic::Code;
-
-use crate::support::{
-    cloud::{FakeCloud, on_demand, spot},
-    request::{Fields, SECRET, field, framed, offer},
-    sidecar::{Setup, Sidecar},
-};
 
 const BEST_OPTIONS: &str = "/grpcplugin.Expander/BestOptions";
 
@@ -16,7 +13,7 @@ async fn spot_and_on_demand() -> FakeCloud {
 }
 
 #[tokio::test]
-async fn scenario_16_a_request_of_470_mib_gets_the_same_pick_and_a_tiny_reply() {
+async fn a_request_of_470_mib_gets_the_same_pick_and_a_tiny_reply() {
     let names: Vec<_> = (0..30).map(|n| format!("spot-{n}")).collect();
     let groups = names.iter().zip(0..).map(|(name, n)| {
         spot(name, &format!("m{n}.large"), 'a', if n == 17 { 0.02 } else { 0.04 })
@@ -32,7 +29,7 @@ async fn scenario_16_a_request_of_470_mib_gets_the_same_pick_and_a_tiny_reply() 
 }
 
 #[tokio::test]
-async fn scenario_17_old_fields_new_fields_or_both_give_the_same_arithmetic() {
+async fn old_fields_new_fields_or_both_give_the_same_arithmetic() {
     let sidecar = Sidecar::on(&spot_and_on_demand().await).await;
     for fields in [Fields::Old, Fields::New, Fields::Both] {
         assert_eq!(sidecar.ask(&offer(&["od", "spot"]).fields(fields)).await, ["spot"]);

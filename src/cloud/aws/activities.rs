@@ -1,23 +1,21 @@
 //! Failed launches, from a group's scaling activities.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use aws_sdk_autoscaling::{
-    primitives::DateTime,
-    types::{Activity, ScalingActivityStatusCode as Status},
-};
+use aws_sdk_autoscaling::primitives::DateTime;
+use aws_sdk_autoscaling::types::{Activity, ScalingActivityStatusCode as Status};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
+use spot_expander_core::model::{GroupId, LaunchFailure, TimestampExt, sanitize};
+use spot_expander_core::state::classify;
 
 use super::api::Api;
-use crate::{
-    cloud::CloudError,
-    model::{GroupId, LaunchFailure, Moment, plain},
-    policy::classify,
-};
+use crate::cloud::Failures;
+use crate::telemetry::ApiResult;
 
-const MOST_PAGES: usize = 10;
+const MAX_PAGES: usize = 10;
 /// An activity may appear a little after its start time.
 const OVERLAP: Duration = Duration::from_secs(30);
 /// How much later than its start an activity can fail: the default time-out of a lifecycle hook.
@@ -34,7 +32,7 @@ impl Activities {
         api: &Api,
         group: &GroupId,
         since: Timestamp,
-    ) -> Result<Vec<LaunchFailure>, CloudError> {
+    ) -> ApiResult<Failures> {
         let earliest = since.minus(LONGEST_LAUNCH);
         let settled = self.0.lock().get(group).copied().unwrap_or(earliest);
         let mut next_settled = Timestamp::now().minus(OVERLAP);
@@ -42,7 +40,7 @@ impl Activities {
             api.autoscaling.describe_scaling_activities().auto_scaling_group_name(group.as_ref());
         let mut pages = query.into_paginator().send();
         let mut failures = Vec::new();
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let Some(page) = pages.next().await else { break };
             let page = api.check("autoscaling:DescribeScalingActivities", page)?;
             failures.extend(page.activities().iter().filter_map(failure));
@@ -85,18 +83,16 @@ fn failure(activity: &Activity) -> Option<LaunchFailure> {
     if activity.description().is_some_and(|what| !what.starts_with("Launching")) {
         return None;
     }
-    let message = plain(activity.status_message().or(activity.description()).unwrap_or_default());
+    let message =
+        sanitize(activity.status_message().or(activity.description()).unwrap_or_default());
     let details = activity.details().and_then(|json| serde_json::from_str::<Details>(json).ok());
     let Details { zone, subnet } = details.unwrap_or_default();
     let mut diagnosis = classify::aws(None, &message);
     diagnosis.zone = diagnosis.zone.or(zone.as_deref().map(Into::into));
     diagnosis.subnet = diagnosis.subnet.or(subnet.as_deref().map(Into::into));
     // The end is rounded, and so can precede the start.
-    let at = [activity.start_time(), activity.end_time()]
-        .into_iter()
-        .flatten()
-        .filter_map(timestamp)
-        .max()?;
+    let times = [activity.start_time(), activity.end_time()].into_iter().flatten();
+    let at = times.filter_map(timestamp).max()?;
     Some(LaunchFailure { at, message, diagnosis, lingers })
 }
 

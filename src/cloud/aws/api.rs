@@ -1,22 +1,21 @@
 //! The SDK's clients, and the one place where their errors are read.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
-use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
-use aws_smithy_http_client::{
-    Connector,
-    proxy::ProxyConfig,
-    tls::{Provider, rustls_provider::CryptoMode},
-};
+use aws_smithy_http_client::Connector;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use spot_expander_core::model::CallOutcome;
 
-use crate::{
-    cloud::{
-        CloudError, SetupError,
-        error::{report, with_causes},
-    },
-    state::{CallOutcome, Calls},
-};
+use crate::cloud::{SetupError, with_causes};
+use crate::telemetry::{ApiHealth, ApiResult};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Pages of the price list are large, and often come from another region.
@@ -29,11 +28,11 @@ pub struct Api {
     pub sqs: aws_sdk_sqs::Client,
     /// `None` in partitions that have no Pricing API.
     pub pricing: Option<aws_sdk_pricing::Client>,
-    calls: Arc<Calls>,
+    health: Arc<ApiHealth>,
 }
 
 impl Api {
-    pub async fn connect(calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub async fn connect(health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let http =
             aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, runtime| {
                 let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
@@ -72,16 +71,12 @@ impl Api {
             ec2: aws_sdk_ec2::Client::new(&config),
             sqs: aws_sdk_sqs::Client::new(&config),
             pricing,
-            calls,
+            health,
         })
     }
 
     /// Counts one call. `action` is its name in IAM.
-    pub fn check<T, E>(
-        &self,
-        action: &'static str,
-        result: Result<T, SdkError<E>>,
-    ) -> Result<T, CloudError>
+    pub fn check<T, E>(&self, action: &'static str, result: Result<T, SdkError<E>>) -> ApiResult<T>
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
@@ -102,7 +97,7 @@ impl Api {
             };
             (outcome, format!("{code}: {}", error.message().unwrap_or_default()))
         };
-        report(&self.calls, action, result.map_err(read))
+        self.health.record(action, result.map_err(read))
     }
 }
 

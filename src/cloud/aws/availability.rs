@@ -1,16 +1,16 @@
 //! Spot placement scores.
 
+use spot_expander_core::model::NodeGroup;
+
 use super::api::Api;
-use crate::{
-    cloud::{CloudError, TYPICAL_LAUNCH},
-    model::NodeGroup,
-};
+use crate::cloud::TYPICAL_LAUNCH;
+use crate::telemetry::ApiResult;
 
 /// With fewer, AWS always answers with a low score.
 const FEWEST_TYPES: usize = 3;
 
 /// The best of the group's zones, since it may launch in any.
-pub async fn score(api: &Api, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+pub async fn score(api: &Api, group: &NodeGroup) -> ApiResult<Option<f64>> {
     if group.machines().len() < FEWEST_TYPES {
         return Ok(None);
     }

@@ -2,31 +2,24 @@
 
 use std::sync::Arc;
 
-use aws_sdk_autoscaling::{
-    operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder as Query,
-    types::{AutoScalingGroup, Instance, InstancesDistribution, LaunchTemplateOverrides},
+use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder as Query;
+use aws_sdk_autoscaling::types::{
+    AutoScalingGroup, Instance, InstancesDistribution, LaunchTemplateOverrides,
+};
+use spot_expander_core::model::{
+    Choice, HourlyPrice, InstanceId, InstanceTypeInfo, Launch, NodeGroup, Os, Purchase, Size, Tags,
 };
 
-use super::{
-    api::Api,
-    requirements,
-    templates::{Source, Template, Templates},
-};
-use crate::{
-    cloud::{CloudError, naming::aws::machine},
-    model::{
-        Choice, HourlyPrice, InstanceId, Launch, Machine, NodeGroup, Os, Purchase, Size, Tags,
-    },
-};
+use super::api::Api;
+use super::requirements;
+use super::templates::{Source, Template, Templates};
+use crate::cloud::naming::aws::machine;
+use crate::telemetry::ApiResult;
 
 pub const PAGE: u8 = 100;
 const OS_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/kubernetes.io/os";
 
-pub async fn read(
-    api: &Api,
-    templates: &Templates,
-    query: Query,
-) -> Result<Vec<NodeGroup>, CloudError> {
+pub async fn read(api: &Api, templates: &Templates, query: Query) -> ApiResult<Vec<NodeGroup>> {
     let mut pages = query.max_records(PAGE.into()).into_paginator().send();
     let mut groups = Vec::new();
     while let Some(page) = pages.next().await {
@@ -152,7 +145,7 @@ async fn launch(api: &Api, templates: &Templates, group: &AutoScalingGroup) -> O
     Some(launch)
 }
 
-fn distributed(distribution: &InstancesDistribution, machines: Vec<Machine>) -> Launch {
+fn distributed(distribution: &InstancesDistribution, machines: Vec<InstanceTypeInfo>) -> Launch {
     let purchase = Purchase {
         base: distribution.on_demand_base_capacity().unwrap_or(0).unsigned_abs(),
         percent: distribution
@@ -180,16 +173,13 @@ async fn machines(
     templates: &Templates,
     overrides: &[LaunchTemplateOverrides],
     template: Option<&Template>,
-) -> (Vec<Machine>, bool) {
+) -> (Vec<InstanceTypeInfo>, bool) {
     let listed = overrides.iter().filter_map(|one| {
         Some(machine(one.instance_type()?, weight(one.weighted_capacity()).unwrap_or(1)))
     });
     let mut machines: Vec<_> = listed.collect();
-    let mut wanted: Vec<_> = overrides
-        .iter()
-        .filter_map(|one| one.instance_requirements())
-        .map(requirements::of_override)
-        .collect();
+    let wanted = overrides.iter().filter_map(|entry| entry.instance_requirements());
+    let mut wanted: Vec<_> = wanted.map(requirements::of_override).collect();
     if machines.is_empty()
         && wanted.is_empty()
         && let Some(template) = template

@@ -1,4 +1,4 @@
-//! EC2 Auto Scaling groups. docs/aws.md lists the calls and their budget.
+//! EC2 Auto Scaling groups. docs/aws.md lists the calls and their rate.
 
 mod activities;
 mod api;
@@ -14,13 +14,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use spot_expander_core::model::{CapacityType, GroupId, NodeGroup};
+use spot_expander_core::settings::WritePermit;
 
-use self::{activities::Activities, api::Api, discovery::Discovery, templates::Templates};
-use super::{Cloud, CloudError, Queue, Quotes, Raiser, SetupError, Wanted};
-use crate::{
-    model::{GroupId, LaunchFailure, Market, NodeGroup},
-    state::Calls,
-};
+use self::activities::Activities;
+use self::api::Api;
+use self::discovery::Discovery;
+use self::templates::Templates;
+use super::{Cloud, Failures, Queue, Quotes, Scaler, SetupError, Wanted};
+use crate::telemetry::{ApiHealth, ApiResult};
 
 pub struct Aws {
     api: Api,
@@ -33,33 +35,27 @@ pub struct Aws {
 
 impl Aws {
     /// Takes credentials, region and endpoints from the SDK's usual sources.
-    pub async fn connect(specs: &[String], calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub async fn connect(
+        specs: &[String],
+        queue: Option<String>,
+        health: Arc<ApiHealth>,
+    ) -> Result<Self, SetupError> {
         let discovery = Discovery::parse(specs)?;
-        let api = Api::connect(calls).await?;
-        Ok(Self {
-            api,
-            discovery,
-            templates: Templates::default(),
-            activities: Activities::default(),
-            queue: None,
-        })
-    }
-
-    pub fn listening_to(self, queue: Option<String>) -> Self {
-        Self { queue, ..self }
+        let (api, (templates, activities)) = (Api::connect(health).await?, Default::default());
+        Ok(Self { api, discovery, templates, activities, queue })
     }
 }
 
 #[async_trait]
 impl Cloud for Aws {
-    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
         self.templates.refresh(&self.api).await;
         let query = self.api.autoscaling.describe_auto_scaling_groups();
         groups::read(&self.api, &self.templates, query.set_filters(Some(self.discovery.filters())))
             .await
     }
 
-    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
         // One name that AWS rejects would fail the call for all.
         let valid =
             |name: &&str| (1..=255).contains(&name.len()) && !name.contains(char::is_control);
@@ -74,26 +70,22 @@ impl Cloud for Aws {
         Ok(found)
     }
 
-    async fn failures(
-        &self,
-        group: &NodeGroup,
-        since: Timestamp,
-    ) -> Result<Vec<LaunchFailure>, CloudError> {
+    async fn failures(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
         self.activities.failures(&self.api, &group.id, since).await
     }
 
-    async fn prices(&self, market: Market, wanted: &Wanted) -> Result<Quotes, CloudError> {
+    async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
         match market {
-            Market::Spot => prices::spot(&self.api, wanted).await,
-            Market::OnDemand => prices::on_demand(&self.api, wanted).await,
+            CapacityType::Spot => prices::spot(&self.api, wanted).await,
+            CapacityType::OnDemand => prices::on_demand(&self.api, wanted).await,
         }
     }
 
-    async fn availability(&self, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+    async fn availability(&self, group: &NodeGroup) -> ApiResult<Option<f64>> {
         availability::score(&self.api, group).await
     }
 
-    fn raiser(&self) -> Option<&dyn Raiser> {
+    fn scaler(&self, _: WritePermit) -> Option<&dyn Scaler> {
         Some(self)
     }
 
@@ -103,9 +95,9 @@ impl Cloud for Aws {
 }
 
 #[async_trait]
-impl Raiser for Aws {
+impl Scaler for Aws {
     /// AWS has no compare-and-set, so the old size can't be made a condition.
-    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> Result<(), CloudError> {
+    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> ApiResult<()> {
         let call =
             self.api.autoscaling.set_desired_capacity().auto_scaling_group_name(group.as_ref());
         let call = call.desired_capacity(to.cast_signed()).honor_cooldown(false);

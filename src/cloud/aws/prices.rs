@@ -1,21 +1,19 @@
 //! Spot prices from EC2, on-demand prices from the Pricing API.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use aws_sdk_pricing::types::{Filter, FilterType};
+use spot_expander_core::model::{CapacityType, HourlyPrice, Os, PriceKey};
 
-use super::{api::Api, templates};
-use crate::{
-    cloud::{CloudError, Quotes, Wanted},
-    model::{HourlyPrice, Market, Os, PriceKey},
-};
+use super::api::Api;
+use super::templates;
+use crate::cloud::{Quotes, Wanted};
+use crate::telemetry::ApiResult;
 
 const TYPES_PER_CALL: usize = 100;
 
-pub async fn spot(api: &Api, wanted: &Wanted) -> Result<Quotes, CloudError> {
+pub async fn spot(api: &Api, wanted: &Wanted) -> ApiResult<Quotes> {
     let products = systems(wanted).into_iter().flat_map(|os| {
         let product = match os {
             Os::Linux => "Linux/UNIX",
@@ -53,14 +51,14 @@ fn spot_row(row: &aws_sdk_ec2::types::SpotPrice) -> Option<(PriceKey, HourlyPric
     let key = PriceKey {
         instance_type: row.instance_type()?.as_str().into(),
         os: templates::os(row.product_description()?.as_str()),
-        market: Market::Spot,
+        market: CapacityType::Spot,
         zone: Some(row.availability_zone()?.into()),
     };
     Some((key, HourlyPrice::quoted_as(row.spot_price()?)?))
 }
 
 /// Lists the whole region: about ten pages, where a call per type would often be more.
-pub async fn on_demand(api: &Api, wanted: &Wanted) -> Result<Quotes, CloudError> {
+pub async fn on_demand(api: &Api, wanted: &Wanted) -> ApiResult<Quotes> {
     let Some(pricing) = &api.pricing else { return Ok(Vec::new()) };
     let mut kinds = vec![("Shared", "Compute Instance")];
     if wanted.iter().any(|(_, name)| name.as_ref().contains(".metal")) {
@@ -119,5 +117,5 @@ fn product(json: &str, os: Os) -> Option<(PriceKey, HourlyPrice)> {
             .iter()
             .find_map(|currency| HourlyPrice::quoted_as(amounts[currency].as_str()?))
     })?;
-    Some((PriceKey { instance_type, os, market: Market::OnDemand, zone: None }, price))
+    Some((PriceKey { instance_type, os, market: CapacityType::OnDemand, zone: None }, price))
 }

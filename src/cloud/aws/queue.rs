@@ -6,9 +6,11 @@ use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_sqs::config::Builder;
 use serde_json::Value;
+use spot_expander_core::settings::WritePermit;
 
 use super::Aws;
-use crate::cloud::{CloudError, Message, Queue};
+use crate::cloud::{Message, Queue};
+use crate::telemetry::ApiResult;
 
 /// The longest that SQS holds a call open.
 const WAIT_SECONDS: u8 = 20;
@@ -18,7 +20,7 @@ const WARNING: &str = "EC2 Spot Instance Interruption Warning";
 
 #[async_trait]
 impl Queue for Aws {
-    async fn receive(&self) -> Result<Vec<Message>, CloudError> {
+    async fn receive(&self) -> ApiResult<Vec<Message>> {
         let limit = TimeoutConfig::builder()
             .operation_timeout(Duration::from_secs(u64::from(WAIT_SECONDS) + 5));
         let call = (self.api.sqs.receive_message().set_queue_url(self.queue.clone()))
@@ -35,7 +37,7 @@ impl Queue for Aws {
         Ok(messages.collect())
     }
 
-    async fn delete(&self, message: &Message) -> Result<(), CloudError> {
+    async fn delete(&self, message: &Message, _: WritePermit) -> ApiResult<()> {
         let call = self.api.sqs.delete_message().set_queue_url(self.queue.clone());
         self.api
             .check("sqs:DeleteMessage", call.receipt_handle(&message.receipt).send().await)

@@ -1,16 +1,23 @@
 //! Attribute-based instance selection: requirements into the types that meet them.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aws_sdk_ec2::types::{
+    ArchitectureType, InstanceRequirementsRequest, {self as ec2},
 };
-
-use aws_sdk_ec2::types::{self as ec2, InstanceRequirementsRequest};
 use parking_lot::Mutex;
+use spot_expander_core::model::Os;
 
-use super::{api::Api, templates::Image};
-use crate::cloud::CloudError;
+use super::api::Api;
+use crate::telemetry::ApiResult;
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub os: Os,
+    pub architecture: Option<ArchitectureType>,
+}
 
 /// AWS adds types, so even a good answer ages.
 const KEEP: Duration = Duration::from_hours(6);
@@ -56,7 +63,7 @@ async fn read(
     api: &Api,
     wanted: &InstanceRequirementsRequest,
     architecture: ec2::ArchitectureType,
-) -> Result<Vec<String>, CloudError> {
+) -> ApiResult<Vec<String>> {
     let mut pages = (api.ec2.get_instance_types_from_instance_requirements())
         .architecture_types(architecture)
         .virtualization_types(ec2::VirtualizationType::Hvm)

@@ -1,21 +1,18 @@
 //! Launch templates, launch configurations and their images, remembered between reads of groups.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use aws_sdk_ec2::types::{ArchitectureType, Filter, InstanceRequirementsRequest, MarketType};
+use aws_sdk_ec2::types::{Filter, InstanceRequirementsRequest, MarketType};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use spot_expander_core::model::{CallOutcome, HourlyPrice, Os};
 
-use super::{api::Api, requirements, requirements::Expansions};
-use crate::{
-    cloud::CloudError,
-    model::{HourlyPrice, Os},
-    state::CallOutcome,
-};
+use super::api::Api;
+use super::requirements;
+use super::requirements::{Expansions, Image};
+use crate::telemetry::ApiResult;
 
 const AT_ONCE: usize = 8;
 /// Read again per discovery round, stalest first, so the rate doesn't grow with the fleet.
@@ -37,12 +34,6 @@ pub struct Template {
     pub spot: bool,
     pub price_cap: Option<HourlyPrice>,
     image: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Image {
-    pub os: Os,
-    pub architecture: Option<ArchitectureType>,
 }
 
 #[derive(Default)]
@@ -168,7 +159,7 @@ impl Templates {
     }
 }
 
-async fn read(api: &Api, source: &Source) -> Result<Option<Template>, CloudError> {
+async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
     let cap = |text: Option<&str>| HourlyPrice::quoted_as(text?);
     // A template may name an SSM parameter instead, which we can't follow.
     let image = |id: Option<&str>| id.filter(|id| id.starts_with("ami-")).map(str::to_owned);
@@ -179,10 +170,8 @@ async fn read(api: &Api, source: &Source) -> Result<Option<Template>, CloudError
                 .set_launch_template_name(name.clone().filter(|_| id.is_none()))
                 .versions(version);
             let output = api.check("ec2:DescribeLaunchTemplateVersions", call.send().await)?;
-            let data = output
-                .launch_template_versions()
-                .first()
-                .and_then(|one| one.launch_template_data());
+            let version = output.launch_template_versions().first();
+            let data = version.and_then(|version| version.launch_template_data());
             Ok(data.map(|data| {
                 let market = data.instance_market_options();
                 Template {

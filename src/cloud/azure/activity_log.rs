@@ -1,22 +1,23 @@
 //! Failures from before we started, whose machines may be gone and their instance views with them.
 
-use std::{convert::Infallible, time::Duration};
+use std::convert::Infallible;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
+use spot_expander_core::model::{FailureClass, GroupId, LaunchFailure, TimestampExt};
 
-use super::{api::Api, machines::launch_failure};
-use crate::{
-    cloud::{CloudError, cached::Cached},
-    model::{FailureClass, GroupId, LaunchFailure, Moment},
-};
+use super::api::Api;
+use super::machines::launch_failure;
+use crate::cloud::cached::Cached;
+use crate::telemetry::ApiResult;
 
 const ACTION: &str = "Microsoft.Insights/eventtypes/values/read";
 /// Events show up to twenty minutes late, so the time before our start is read more than once.
 const LATEST: Duration = Duration::from_mins(25);
 const READ_EVERY: Duration = Duration::from_mins(5);
-const MOST_PAGES: usize = 20;
+const MAX_PAGES: usize = 20;
 
 pub struct ActivityLog {
     started: Timestamp,
@@ -54,11 +55,7 @@ impl ActivityLog {
             .collect()
     }
 
-    async fn read(
-        &self,
-        api: &Api,
-        since: Timestamp,
-    ) -> Result<Vec<(String, LaunchFailure)>, CloudError> {
+    async fn read(&self, api: &Api, since: Timestamp) -> ApiResult<Vec<(String, LaunchFailure)>> {
         let filter = format!(
             "eventTimestamp ge '{since:.0}' and eventTimestamp le '{:.3}' and resourceGroupName eq '{}'",
             self.started, api.resource_group
@@ -74,14 +71,12 @@ impl ActivityLog {
             ("$select", select),
         ]));
         let mut failures = Vec::new();
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let Some(request) = next.take() else { break };
             let page: Page = api.call(ACTION, request).await?;
             failures.extend(page.value.iter().filter_map(failure));
-            next = page
-                .next_link
-                .filter(|link| !link.is_empty())
-                .map(|link| api.side.client.get(link));
+            let link = page.next_link.filter(|link| !link.is_empty());
+            next = link.map(|link| api.side.client.get(link));
         }
         Ok(failures)
     }

@@ -2,24 +2,19 @@
 
 use std::sync::Arc;
 
+use azure_core_legacy::auth::TokenCredential;
+use azure_core_legacy::error::ErrorKind;
 use azure_core_legacy::{
-    self as legacy, Continuable, Pageable, RetryOptions, TransportOptions, Url,
-    auth::TokenCredential, error::ErrorKind,
+    Continuable, Pageable, RetryOptions, TransportOptions, Url, {self as legacy},
 };
 use azure_mgmt_compute::models::VirtualMachineScaleSet;
 use futures::StreamExt;
+use spot_expander_core::model::CallOutcome;
 
-use super::{
-    environment::Environment,
-    http::{Lane, Tokens},
-};
-use crate::{
-    cloud::{
-        CloudError, SetupError,
-        error::{report, with_causes},
-    },
-    state::{CallOutcome, Calls},
-};
+use super::environment::Environment;
+use super::http::{Lane, Tokens};
+use crate::cloud::{SetupError, with_causes};
+use crate::telemetry::{ApiHealth, ApiResult};
 
 pub const READ: &str = "Microsoft.Compute/virtualMachineScaleSets/read";
 
@@ -32,11 +27,11 @@ pub struct Api {
     manager: Url,
     scope: String,
     tokens: Arc<Tokens>,
-    calls: Arc<Calls>,
+    health: Arc<ApiHealth>,
 }
 
 impl Api {
-    pub fn new(environment: Environment, calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub fn new(environment: Environment, health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let Environment { subscription, resource_group, manager, credential, client, .. } =
             environment;
         let tokens = Arc::new(Tokens(credential));
@@ -56,11 +51,11 @@ impl Api {
             manager,
             scope,
             tokens,
-            calls,
+            health,
         })
     }
 
-    pub async fn scale_sets(&self) -> Result<Vec<VirtualMachineScaleSet>, CloudError> {
+    pub async fn scale_sets(&self) -> ApiResult<Vec<VirtualMachineScaleSet>> {
         let list = self
             .compute
             .virtual_machine_scale_sets_client()
@@ -73,7 +68,7 @@ impl Api {
         action: &'static str,
         mut pages: Pageable<P, legacy::Error>,
         items: impl Fn(P) -> I,
-    ) -> Result<Vec<T>, CloudError> {
+    ) -> ApiResult<Vec<T>> {
         let mut all = Vec::new();
         while let Some(page) = pages.next().await {
             all.extend(items(self.check(action, page)?));
@@ -92,7 +87,7 @@ impl Api {
         &self,
         action: &'static str,
         request: reqwest::RequestBuilder,
-    ) -> Result<T, CloudError> {
+    ) -> ApiResult<T> {
         let call = async {
             let token = self.tokens.get_token(&[&self.scope]).await?;
             self.side.json(request.bearer_auth(token.token.secret())).await
@@ -100,11 +95,7 @@ impl Api {
         self.check(action, call.await)
     }
 
-    pub fn check<T>(
-        &self,
-        action: &'static str,
-        result: legacy::Result<T>,
-    ) -> Result<T, CloudError> {
+    pub fn check<T>(&self, action: &'static str, result: legacy::Result<T>) -> ApiResult<T> {
         let read = |error: legacy::Error| {
             let status = if let ErrorKind::HttpResponse { status, .. } = error.kind() {
                 Some(u16::from(*status))
@@ -113,6 +104,6 @@ impl Api {
             };
             (CallOutcome::of_status(status), with_causes(&error))
         };
-        report(&self.calls, action, result.map_err(read))
+        self.health.record(action, result.map_err(read))
     }
 }

@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 use serde_json::json;
+use spot_expander_core::model::NodeGroup;
 
-use super::{api::Api, scale_set::zone};
-use crate::{
-    cloud::{CloudError, TYPICAL_LAUNCH},
-    model::NodeGroup,
-};
+use super::api::Api;
+use super::scale_set::zone;
+use crate::cloud::TYPICAL_LAUNCH;
+use crate::telemetry::ApiResult;
 
 const ACTION: &str = "Microsoft.Compute/locations/placementScores/generate/action";
-const MOST_SIZES: usize = 5;
+const MAX_SIZES: usize = 5;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,16 +26,9 @@ struct Score {
 }
 
 /// The best of the group's sizes and zones, since it may launch in any.
-pub async fn score(
-    api: &Api,
-    location: &str,
-    group: &NodeGroup,
-) -> Result<Option<f64>, CloudError> {
-    let sizes = group
-        .machines()
-        .iter()
-        .take(MOST_SIZES)
-        .map(|machine| json!({"sku": machine.instance_type}));
+pub async fn score(api: &Api, location: &str, group: &NodeGroup) -> ApiResult<Option<f64>> {
+    let machines = group.machines().iter().take(MAX_SIZES);
+    let sizes = machines.map(|machine| json!({"sku": machine.instance_type}));
     let question = json!({
         "desiredLocations": [location],
         "desiredSizes": sizes.collect::<Vec<_>>(),

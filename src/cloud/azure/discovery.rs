@@ -26,11 +26,8 @@ impl Discovery {
                 match key {
                     "min" => {}
                     "max" => {
-                        discovery.max = discovery
-                            .max
-                            .into_iter()
-                            .chain([value.parse().map_err(|_| bad())?])
-                            .min();
+                        let max: u32 = value.parse().map_err(|_| bad())?;
+                        discovery.max = Some(max.min(discovery.max.unwrap_or(max)));
                     }
                     _ => discovery.tags.push((key.to_owned(), value.to_owned())),
                 }

@@ -1,19 +1,18 @@
 //! Where the scale sets are and who we are, from cluster-autoscaler's own variables.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use azure_core::{
-    cloud::CloudConfiguration,
-    credentials::TokenCredential,
-    http::{ClientOptions, RetryOptions, Transport, Url},
-};
+use azure_core::cloud::CloudConfiguration;
+use azure_core::credentials::TokenCredential;
+use azure_core::http::{ClientOptions, RetryOptions, Transport, Url};
 use azure_identity::{
     ClientAssertionCredentialOptions, ClientSecretCredential, ClientSecretCredentialOptions,
     ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
     WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
 
-use crate::cloud::{SetupError, error::with_causes, variable};
+use crate::cloud::{SetupError, variable, with_causes};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

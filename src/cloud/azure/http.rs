@@ -1,17 +1,15 @@
 //! Joins the typed compute client, which is built on an old `azure_core`, to today's HTTP client
 //! and tokens. The old `azure_identity` reads a federated token only once, so it can't be used.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use azure_core_legacy::auth::AccessToken;
+use azure_core_legacy::error::{ErrorKind, ResultExt};
+use azure_core_legacy::headers::Headers;
 use azure_core_legacy::{
-    self as legacy, Body, BytesStream, Error, StatusCode,
-    auth::AccessToken,
-    error::{ErrorKind, ResultExt},
-    headers::Headers,
+    Body, BytesStream, Error, StatusCode, {self as legacy},
 };
 use bytes::Bytes;
 use parking_lot::Mutex;

@@ -1,22 +1,17 @@
 //! A scale set's machines, and the failures in their instance views.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use azure_mgmt_compute::models::{InstanceViewStatus, OrchestrationMode, VirtualMachineScaleSet};
 use jiff::Timestamp;
+use spot_expander_core::model::{InstanceId, LaunchFailure, TimestampExt, sanitize};
+use spot_expander_core::state::classify;
 
-use super::{
-    api::{Api, READ},
-    scale_set,
-};
-use crate::{
-    cloud::CloudError,
-    model::{InstanceId, LaunchFailure, Moment, plain},
-    policy::classify,
-};
+use super::api::{Api, READ};
+use super::scale_set;
+use crate::cloud::Failures;
+use crate::telemetry::ApiResult;
 
 pub const LIST: &str = "Microsoft.Compute/virtualMachineScaleSets/virtualMachines/read";
 const LIST_FLEXIBLE: &str = "Microsoft.Compute/virtualMachines/read";
@@ -70,7 +65,7 @@ pub async fn read(
     api: &Api,
     set: &VirtualMachineScaleSet,
     previous: Option<&Machines>,
-) -> Result<Machines, CloudError> {
+) -> ApiResult<Machines> {
     let mut machines = Machines::default();
     let location = scale_set::location(set);
     for vm in list(api, set).await? {
@@ -121,7 +116,7 @@ pub async fn read(
     Ok(machines)
 }
 
-async fn list(api: &Api, set: &VirtualMachineScaleSet) -> Result<Vec<Vm>, CloudError> {
+async fn list(api: &Api, set: &VirtualMachineScaleSet) -> ApiResult<Vec<Vm>> {
     let mode =
         set.properties.as_ref().and_then(|properties| properties.orchestration_mode.as_ref());
     if scale_set::capacity(set) == 0 {
@@ -142,7 +137,7 @@ async fn list(api: &Api, set: &VirtualMachineScaleSet) -> Result<Vec<Vm>, CloudE
     }
 }
 
-async fn view(api: &Api, set: &VirtualMachineScaleSet) -> Result<Vec<LaunchFailure>, CloudError> {
+async fn view(api: &Api, set: &VirtualMachineScaleSet) -> ApiResult<Failures> {
     let client = api.compute.virtual_machine_scale_sets_client();
     let call =
         client.get_instance_view(&api.resource_group, scale_set::name(set), &api.subscription);
@@ -162,7 +157,7 @@ fn failure(status: &InstanceViewStatus, created: Option<Timestamp>) -> Option<La
 /// Cluster-autoscaler only logs these, so they all linger.
 pub fn launch_failure(at: Timestamp, code: &str, message: &str) -> LaunchFailure {
     let diagnosis = classify::azure(Some(code), message);
-    LaunchFailure { at, message: plain(&format!("{code}: {message}")), diagnosis, lingers: true }
+    LaunchFailure { at, message: sanitize(&format!("{code}: {message}")), diagnosis, lingers: true }
 }
 
 /// Other failures speak about the whole region, whichever zone the machine was meant for.

@@ -1,36 +1,35 @@
-//! Virtual machine scale sets of one resource group. docs/azure.md lists the calls and their budget.
+//! Virtual machine scale sets of one resource group. docs/azure.md lists the calls and their rate.
 
 mod activity_log;
 mod api;
 mod availability;
 mod discovery;
 mod environment;
+mod groups;
 mod http;
 mod machines;
 mod prices;
 mod scale_set;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use azure_mgmt_compute::models::{Sku, VirtualMachineScaleSet, VirtualMachineScaleSetUpdate};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, NodeGroup, Zone};
+use spot_expander_core::settings::WritePermit;
 
-use self::{
-    activity_log::ActivityLog, api::Api, discovery::Discovery, machines::Machines,
-    prices::RetailPrices,
-};
-use super::{Cloud, CloudError, Quotes, Raiser, SetupError, Wanted, variable};
-use crate::{
-    model::{GroupId, LaunchFailure, Market, NodeGroup, Zone},
-    state::{CallOutcome, Calls},
-};
+use self::activity_log::ActivityLog;
+use self::api::Api;
+use self::discovery::Discovery;
+use self::machines::Machines;
+use self::prices::RetailPrices;
+use super::{Cloud, Failures, Quotes, Scaler, SetupError, Wanted, variable};
+use crate::telemetry::{ApiError, ApiHealth, ApiResult};
 
 const AT_ONCE: usize = 4;
 /// How long the machines of a set are taken as known: while it is whole and unchanged, and while not.
@@ -53,18 +52,18 @@ struct Seen {
     etag: Option<String>,
     sku: Sku,
     /// An error here is a missing permission.
-    machines: Result<Arc<Machines>, CloudError>,
+    machines: ApiResult<Arc<Machines>>,
     good_until: Instant,
 }
 
 impl Azure {
     /// Reads the variables that cluster-autoscaler's Azure provider does.
-    pub fn connect(specs: &[String], calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub fn connect(specs: &[String], health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let discovery = Discovery::parse(specs)?;
         let environment = environment::read()?;
         Ok(Self {
             prices: RetailPrices::new(environment.prices.clone(), environment.client.clone()),
-            api: Api::new(environment, calls)?,
+            api: Api::new(environment, health)?,
             discovery,
             sets: Mutex::default(),
             activity_log: ActivityLog::new(),
@@ -75,24 +74,17 @@ impl Azure {
     async fn read(
         &self,
         id_of: impl Fn(&VirtualMachineScaleSet) -> Option<GroupId>,
-    ) -> Result<Vec<NodeGroup>, CloudError> {
+    ) -> ApiResult<Vec<NodeGroup>> {
         let sets = self.api.scale_sets().await?;
         self.sets.lock().retain(|name, _| {
             sets.iter().any(|set| scale_set::name(set).eq_ignore_ascii_case(name))
         });
         let wanted: Vec<_> = sets.into_iter().filter_map(|set| Some((id_of(&set)?, set))).collect();
-        stream::iter(wanted)
-            .map(|(id, set)| self.group(id, set))
-            .buffered(AT_ONCE)
-            .try_collect()
-            .await
+        let groups = stream::iter(wanted).map(|(id, set)| self.group(id, set));
+        groups.buffered(AT_ONCE).try_collect().await
     }
 
-    async fn group(
-        &self,
-        id: GroupId,
-        set: VirtualMachineScaleSet,
-    ) -> Result<NodeGroup, CloudError> {
+    async fn group(&self, id: GroupId, set: VirtualMachineScaleSet) -> ApiResult<NodeGroup> {
         let key = id.as_ref().to_lowercase();
         let sku = set.sku.clone().unwrap_or_default();
         let still_good = |seen: &Seen| {
@@ -109,16 +101,10 @@ impl Azure {
             };
             let unsettled = machines.as_ref().is_ok_and(|machines| !machines.settled);
             let good_until = Instant::now() + if unsettled { KEEP_UNSETTLED } else { KEEP_SETTLED };
-            Seen {
-                location: scale_set::location(&set),
-                etag: set.etag.clone(),
-                sku,
-                machines,
-                good_until,
-            }
+            let (location, etag) = (scale_set::location(&set), set.etag.clone());
+            Seen { location, etag, sku, machines, good_until }
         };
-        let group =
-            scale_set::translate(id, &set, seen.machines.as_deref().ok(), self.discovery.max);
+        let group = groups::translate(id, &set, seen.machines.as_deref().ok(), self.discovery.max);
         self.sets.lock().insert(key, seen);
         Ok(group)
     }
@@ -134,11 +120,11 @@ impl Cloud for Azure {
         Duration::from_secs(5)
     }
 
-    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
         self.read(|set| self.discovery.selects(set).then(|| scale_set::name(set).into())).await
     }
 
-    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
         self.read(|set| {
             ids.iter().find(|id| id.as_ref().eq_ignore_ascii_case(scale_set::name(set))).cloned()
         })
@@ -146,21 +132,15 @@ impl Cloud for Azure {
     }
 
     /// Instance views come with the machines, so this makes no call once the Activity Log is read.
-    async fn failures(
-        &self,
-        group: &NodeGroup,
-        since: Timestamp,
-    ) -> Result<Vec<LaunchFailure>, CloudError> {
-        let machines = self
-            .seen(&group.id)
-            .ok_or_else(|| not_yet(machines::LIST, CallOutcome::Failed))?
-            .machines?;
+    async fn failures(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
+        let seen = self.seen(&group.id);
+        let machines = seen.ok_or_else(|| not_yet(machines::LIST, CallOutcome::Failed))?.machines?;
         let mut failures = self.activity_log.failures(&self.api, &group.id, since).await;
         failures.extend(machines.failures.iter().cloned());
         Ok(failures)
     }
 
-    async fn prices(&self, market: Market, _: &Wanted) -> Result<Quotes, CloudError> {
+    async fn prices(&self, market: CapacityType, _: &Wanted) -> ApiResult<Quotes> {
         let location = self.sets.lock().values().map(|seen| seen.location.clone()).min();
         let location = location.ok_or_else(|| not_yet(prices::ACTION, CallOutcome::Failed))?;
         self.prices.quotes(&self.api, &location, market).await
@@ -169,9 +149,9 @@ impl Cloud for Azure {
     async fn prices_in(
         &self,
         zones: &BTreeSet<Zone>,
-        market: Market,
+        market: CapacityType,
         _: &Wanted,
-    ) -> Result<Quotes, CloudError> {
+    ) -> ApiResult<Quotes> {
         let named = zones.iter().find_map(|zone| Some(zone.as_ref().split_once('-')?.0.to_owned()));
         let location = variable("LOCATION")
             .or(named)
@@ -179,20 +159,20 @@ impl Cloud for Azure {
         self.prices.quotes(&self.api, &location, market).await
     }
 
-    async fn availability(&self, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+    async fn availability(&self, group: &NodeGroup) -> ApiResult<Option<f64>> {
         let Some(seen) = self.seen(&group.id) else { return Ok(None) };
         availability::score(&self.api, &seen.location, group).await
     }
 
-    fn raiser(&self) -> Option<&dyn Raiser> {
+    fn scaler(&self, _: WritePermit) -> Option<&dyn Scaler> {
         Some(self)
     }
 }
 
 #[async_trait]
-impl Raiser for Azure {
+impl Scaler for Azure {
     /// Azure applies it only if the set is still as it was when it had the size `from`.
-    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> Result<(), CloudError> {
+    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> ApiResult<()> {
         let seen = self.seen(group).filter(|seen| seen.sku.capacity == Some(from.into()));
         let Seen { etag, sku, .. } = seen.ok_or_else(|| not_yet(WRITE, CallOutcome::Conflict))?;
         let etag = etag.ok_or_else(|| not_yet(WRITE, CallOutcome::Refused))?;
@@ -209,6 +189,6 @@ impl Raiser for Azure {
 }
 
 /// A call that was not made.
-fn not_yet(action: &'static str, outcome: CallOutcome) -> CloudError {
-    CloudError { action, outcome, message: "the scale set has not been read as it is now".into() }
+fn not_yet(action: &'static str, outcome: CallOutcome) -> ApiError {
+    ApiError { action, outcome, message: "the scale set has not been read as it is now".into() }
 }

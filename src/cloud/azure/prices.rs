@@ -1,16 +1,19 @@
 //! The Retail Prices API. It needs no credential.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use azure_core_legacy::Url;
 use jiff::Timestamp;
 use serde::Deserialize;
+use spot_expander_core::model::{CapacityType, HourlyPrice, Os, PriceKey};
 
-use super::{api::Api, http::Lane};
-use crate::{
-    cloud::{CloudError, Quotes, cached::Cached, naming::azure::canonical},
-    model::{HourlyPrice, Market, Os, PriceKey},
-};
+use super::api::Api;
+use super::http::Lane;
+use crate::cloud::Quotes;
+use crate::cloud::cached::Cached;
+use crate::cloud::naming::azure::canonical;
+use crate::telemetry::ApiResult;
 
 pub const ACTION: &str = "retail-prices";
 const KEEP: Duration = Duration::from_hours(1);
@@ -50,14 +53,14 @@ impl RetailPrices {
         &self,
         api: &Api,
         location: &str,
-        market: Market,
-    ) -> Result<Quotes, CloudError> {
+        market: CapacityType,
+    ) -> ApiResult<Quotes> {
         let all = self.quotes.get(KEEP, self.read(api, location)).await?;
         Ok(all.iter().filter(|(key, _)| key.market == market).cloned().collect())
     }
 
     /// Lists the whole region, because its filters heed case and scale sets' sizes don't.
-    async fn read(&self, api: &Api, location: &str) -> Result<Quotes, CloudError> {
+    async fn read(&self, api: &Api, location: &str) -> ApiResult<Quotes> {
         let Some(mut url) = self.endpoint.clone() else { return Ok(Vec::new()) };
         url.set_path("/api/retail/prices");
         let filter = format!(
@@ -78,10 +81,8 @@ impl RetailPrices {
                     newest.insert(key, (row.effective_start_date, price));
                 }
             }
-            next = page
-                .next_page_link
-                .filter(|link| !link.is_empty())
-                .map(|link| self.lane.client.get(link));
+            let link = page.next_page_link.filter(|link| !link.is_empty());
+            next = link.map(|link| self.lane.client.get(link));
         }
         Ok(newest.into_iter().map(|(key, (_, price))| (key, price)).collect())
     }
@@ -99,7 +100,11 @@ impl Row {
         let key = PriceKey {
             instance_type: canonical(&self.arm_sku_name).as_str().into(),
             os: if self.product_name.ends_with(" Windows") { Os::Windows } else { Os::Linux },
-            market: if self.sku_name.ends_with(" Spot") { Market::Spot } else { Market::OnDemand },
+            market: if self.sku_name.ends_with(" Spot") {
+                CapacityType::Spot
+            } else {
+                CapacityType::OnDemand
+            },
             zone: None,
         };
         Some((key, HourlyPrice::quoted(self.retail_price)?))

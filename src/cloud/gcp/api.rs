@@ -1,22 +1,19 @@
 //! The SDK's clients, and the one place where their errors are read.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use google_cloud_billing_v1::client::CloudCatalog;
 use google_cloud_compute_v1::client::{
     Advice, InstanceGroupManagers, InstanceTemplates, MachineTypes, RegionInstanceTemplates,
 };
-use google_cloud_gax::{error::Error, retry_policy::NeverRetry};
+use google_cloud_gax::error::Error;
+use google_cloud_gax::retry_policy::NeverRetry;
+use spot_expander_core::model::CallOutcome;
 use tokio::time::timeout;
 
-use crate::{
-    cloud::{
-        CloudError, SetupError,
-        error::{report, with_causes},
-        variable,
-    },
-    state::{CallOutcome, Calls},
-};
+use crate::cloud::{SetupError, variable, with_causes};
+use crate::telemetry::{ApiHealth, ApiResult, Fault};
 
 /// Around the whole call, since the SDK's own time-out leaves out the wait for a token.
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -31,11 +28,11 @@ pub struct Api {
     pub machine_types: MachineTypes,
     pub advice: Advice,
     pub catalog: CloudCatalog,
-    calls: Arc<Calls>,
+    health: Arc<ApiHealth>,
 }
 
 impl Api {
-    pub async fn connect(calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub async fn connect(health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let fault = |error: &dyn std::error::Error| {
             SetupError::Environment(format!("can't set up access to GCP: {}", with_causes(error)))
         };
@@ -61,7 +58,7 @@ impl Api {
             machine_types: client!(MachineTypes, COMPUTE_ENDPOINT),
             advice: client!(Advice, COMPUTE_ENDPOINT),
             catalog: client!(CloudCatalog, BILLING_ENDPOINT),
-            calls,
+            health,
         })
     }
 
@@ -69,12 +66,12 @@ impl Api {
         &self,
         action: &'static str,
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, CloudError> {
+    ) -> ApiResult<T> {
         let result = match timeout(TIMEOUT, Box::pin(call)).await {
             Ok(result) => result.map_err(|error| read(&error)),
             Err(elapsed) => Err((CallOutcome::Failed, elapsed.to_string())),
         };
-        report(&self.calls, action, result)
+        self.health.record(action, result)
     }
 
     /// Hands each page to `take`, which returns the token of the next.
@@ -83,7 +80,7 @@ impl Api {
         action: &'static str,
         page: impl Fn(String) -> F,
         mut take: impl FnMut(P) -> Option<String>,
-    ) -> Result<(), CloudError> {
+    ) -> ApiResult<()> {
         let mut token = Some(String::new());
         while let Some(this) = token {
             token = take(self.call(action, page(this)).await?).filter(|next| !next.is_empty());
@@ -93,13 +90,10 @@ impl Api {
 }
 
 /// Throttling is a 403 here, like a denial. Only its text tells them apart.
-fn read(error: &Error) -> (CallOutcome, String) {
+fn read(error: &Error) -> Fault {
     let payload = error.http_payload().map(|payload| String::from_utf8_lossy(payload).into_owned());
-    let message = error
-        .status()
-        .map(|status| status.message.clone())
-        .or(payload)
-        .unwrap_or_else(|| with_causes(error));
+    let message = error.status().map(|status| status.message.clone());
+    let message = message.or(payload).unwrap_or_else(|| with_causes(error));
     let words = message.to_lowercase().replace([' ', '_'], "");
     match CallOutcome::of_status(error.http_status_code()) {
         CallOutcome::Denied

@@ -10,15 +10,13 @@ use google_cloud_compute_v1::model::{
     CapacityAdviceRequestInstancePropertiesScheduling as Scheduling,
 };
 
-use super::{api::Api, discovery::Address};
+use super::api::Api;
+use super::discovery::Address;
+use crate::cloud::TYPICAL_LAUNCH;
 use crate::cloud::naming::gcp::Shape;
-use crate::cloud::{CloudError, TYPICAL_LAUNCH};
+use crate::telemetry::ApiResult;
 
-pub async fn obtainability(
-    api: &Api,
-    group: &Address,
-    shape: &Shape,
-) -> Result<Option<f64>, CloudError> {
+pub async fn obtainability(api: &Api, group: &Address, shape: &Shape) -> ApiResult<Option<f64>> {
     // Only N1 has GPUs attached. In other series they are part of the type.
     let attached = shape.gpus.iter().filter(|_| shape.series() == "n1");
     let gpus = attached.map(|(gpu, count)| {
@@ -39,12 +37,8 @@ pub async fn obtainability(
         .set_distribution_policy(
             Distribution::new().set_target_shape("ANY_SINGLE_ZONE").set_zones([zone]),
         );
-    let call = api
-        .advice
-        .capacity()
-        .set_project(&group.project)
-        .set_region(group.region())
-        .set_body(request);
+    let call = api.advice.capacity().set_project(&group.project);
+    let call = call.set_region(group.region()).set_body(request);
     let advice = api.call("compute.advice.capacity", call.send()).await?;
     Ok(advice
         .recommendations

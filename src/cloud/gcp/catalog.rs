@@ -1,14 +1,16 @@
 //! Prices from the billing catalog. It has no field for the machine type, so rates are found by
 //! their descriptions, and a machine's price is the sum of its parts.
 
-use std::{collections::HashMap, sync::LazyLock};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
 
 use google_cloud_billing_v1::model::Sku;
 use regex::Regex;
+use spot_expander_core::model::CapacityType;
 
 use super::api::Api;
 use crate::cloud::naming::gcp::Shape;
-use crate::{cloud::CloudError, model::Market};
+use crate::telemetry::ApiResult;
 
 pub const ACTION: &str = "cloudbilling.services.skus.list";
 const COMPUTE_ENGINE: &str = "services/6F81-5844-456A";
@@ -32,19 +34,13 @@ static DESCRIPTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
 
 /// Hourly rates per vCPU, GiB or GPU, by region and market, under names such as `n2 custom ram`.
 #[derive(Default)]
-pub struct Catalog(HashMap<(String, Market), HashMap<String, f64>>);
+pub struct Catalog(BTreeMap<(String, CapacityType), HashMap<String, f64>>);
 
 impl Catalog {
-    pub async fn read(api: &Api) -> Result<Self, CloudError> {
+    pub async fn read(api: &Api) -> ApiResult<Self> {
         let mut catalog = Self::default();
-        let page = |token| {
-            api.catalog
-                .list_skus()
-                .set_parent(COMPUTE_ENGINE)
-                .set_page_size(PAGE)
-                .set_page_token(token)
-                .send()
-        };
+        let list = api.catalog.list_skus().set_parent(COMPUTE_ENGINE).set_page_size(PAGE);
+        let page = |token| list.clone().set_page_token(token).send();
         api.pages(ACTION, page, |page| {
             page.skus.iter().for_each(|sku| catalog.add(sku));
             Some(page.next_page_token)
@@ -61,7 +57,7 @@ impl Catalog {
     }
 
     /// `None` unless every part has a rate: a machine priced without its GPUs would win every time.
-    pub fn price(&self, shape: &Shape, region: &str, market: Market) -> Option<f64> {
+    pub fn price(&self, shape: &Shape, region: &str, market: CapacityType) -> Option<f64> {
         let rates = self.0.get(&(region.to_owned(), market))?;
         let series = shape.series();
         let rate = |part: &str| rates.get(&format!("{series} {part}")).copied();
@@ -89,12 +85,15 @@ impl Catalog {
     }
 }
 
-fn part(description: &str) -> Option<(Market, String)> {
+fn part(description: &str) -> Option<(CapacityType, String)> {
     let description = description.to_lowercase();
     let found = DESCRIPTION.as_ref()?.captures(&description)?;
     let text = |name| found.name(name).map(|found| found.as_str().trim());
-    let market =
-        if text("spot").or(text("attached")).is_some() { Market::Spot } else { Market::OnDemand };
+    let market = if text("spot").or(text("attached")).is_some() {
+        CapacityType::Spot
+    } else {
+        CapacityType::OnDemand
+    };
     let Some(part) = text("part") else {
         return Some((market, text("gpu").map_or("local ssd".into(), gpu_part)));
     };
@@ -141,36 +140,56 @@ mod tests {
     #[test]
     fn descriptions_are_read_as_parts() {
         for (description, market, name) in [
-            ("N2 Instance Core running in Americas", Market::OnDemand, "n2 core"),
-            ("Spot Preemptible N2D AMD Instance Ram running in Paris", Market::Spot, "n2d ram"),
-            ("N1 Predefined Instance Core running in EMEA", Market::OnDemand, "n1 core"),
-            ("T2A Arm Instance Core running in Iowa", Market::OnDemand, "t2a core"),
-            ("Compute optimized Ram running in Americas", Market::OnDemand, "c2 ram"),
-            ("Memory-optimized Instance Core running in Americas", Market::OnDemand, "m1 core"),
-            ("M3 Memory-optimized Instance Core running in Americas", Market::OnDemand, "m3 core"),
+            ("N2 Instance Core running in Americas", CapacityType::OnDemand, "n2 core"),
+            (
+                "Spot Preemptible N2D AMD Instance Ram running in Paris",
+                CapacityType::Spot,
+                "n2d ram",
+            ),
+            ("N1 Predefined Instance Core running in EMEA", CapacityType::OnDemand, "n1 core"),
+            ("T2A Arm Instance Core running in Iowa", CapacityType::OnDemand, "t2a core"),
+            ("Compute optimized Ram running in Americas", CapacityType::OnDemand, "c2 ram"),
+            (
+                "Memory-optimized Instance Core running in Americas",
+                CapacityType::OnDemand,
+                "m1 core",
+            ),
+            (
+                "M3 Memory-optimized Instance Core running in Americas",
+                CapacityType::OnDemand,
+                "m3 core",
+            ),
             (
                 "Spot Preemptible Custom Instance Core running in Americas",
-                Market::Spot,
+                CapacityType::Spot,
                 "n1 custom core",
             ),
             (
                 "N2D AMD Custom Extended Ram running in Americas",
-                Market::OnDemand,
+                CapacityType::OnDemand,
                 "n2d extended ram",
             ),
             (
                 "Nvidia Tesla T4 GPU attached to Spot Preemptible VMs running in Americas",
-                Market::Spot,
+                CapacityType::Spot,
                 "gpu t4",
             ),
-            ("Nvidia Tesla A100 80GB GPU running in Americas", Market::OnDemand, "gpu a100 80gb"),
-            ("SSD backed Local Storage", Market::OnDemand, "local ssd"),
+            (
+                "Nvidia Tesla A100 80GB GPU running in Americas",
+                CapacityType::OnDemand,
+                "gpu a100 80gb",
+            ),
+            ("SSD backed Local Storage", CapacityType::OnDemand, "local ssd"),
             (
                 "SSD backed Local Storage attached to Spot Preemptible VMs in Milan",
-                Market::Spot,
+                CapacityType::Spot,
                 "local ssd",
             ),
-            ("C4D Instance Local SSD running in Frankfurt", Market::OnDemand, "c4d local ssd"),
+            (
+                "C4D Instance Local SSD running in Frankfurt",
+                CapacityType::OnDemand,
+                "c4d local ssd",
+            ),
         ] {
             assert_eq!(part(description), Some((market, name.into())), "{description}");
         }

@@ -1,13 +1,15 @@
 //! Cluster-autoscaler's ids and `--node-group-auto-discovery` syntax for GCE.
 
 use google_cloud_compute_v1::model::InstanceGroupManager;
+use spot_expander_core::model::GroupId;
+use spot_expander_core::settings::Pattern;
 
-use super::{api::Api, groups::LIST};
-use crate::{
-    cloud::{CloudError, SetupError, spec_pairs, variable},
-    model::GroupId,
-    policy::Pattern,
-};
+use super::api::Api;
+use crate::telemetry::ApiResult;
+
+pub const LIST: &str = "compute.instanceGroupManagers.list";
+
+use crate::cloud::{SetupError, spec_pairs, variable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -78,7 +80,7 @@ impl Discovery {
     pub async fn find(
         &self,
         api: &Api,
-    ) -> Result<Vec<(GroupId, Address, InstanceGroupManager)>, CloudError> {
+    ) -> ApiResult<Vec<(GroupId, Address, InstanceGroupManager)>> {
         let mut found = Vec::new();
         let page = |token| {
             api.managers.aggregated_list().set_project(&self.project).set_page_token(token).send()

@@ -1,25 +1,20 @@
 //! Managed instance groups into the model.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use google_cloud_compute_v1::model::{
-    InstanceGroupManager, ManagedInstance, managed_instance::InstanceStatus,
-};
+use google_cloud_compute_v1::model::managed_instance::InstanceStatus;
+use google_cloud_compute_v1::model::{InstanceGroupManager, ManagedInstance};
 use parking_lot::Mutex;
+use spot_expander_core::model::{CallOutcome, GroupId, InstanceId, Launch, NodeGroup, Size};
 
-use super::{api::Api, discovery::Address, templates::Templates};
-use crate::{
-    cloud::CloudError,
-    model::{GroupId, InstanceId, Launch, NodeGroup, Size},
-    state::CallOutcome,
-};
+use super::api::Api;
+use super::discovery::{Address, LIST};
+use super::templates::Templates;
+use crate::telemetry::ApiResult;
 
-pub const LIST: &str = "compute.instanceGroupManagers.list";
 pub const GET: &str = "compute.instanceGroupManagers.get";
 const AT_ONCE: usize = 8;
 /// How long the machines of a group that is whole and stable are taken as known.
@@ -31,11 +26,7 @@ pub struct Groups {
     stable: Mutex<HashMap<GroupId, (Instant, BTreeSet<InstanceId>)>>,
 }
 
-pub async fn in_zone(
-    api: &Api,
-    project: &str,
-    zone: &str,
-) -> Result<Vec<InstanceGroupManager>, CloudError> {
+pub async fn in_zone(api: &Api, project: &str, zone: &str) -> ApiResult<Vec<InstanceGroupManager>> {
     let mut all = Vec::new();
     let page = |token| {
         api.managers.list().set_project(project).set_zone(zone).set_page_token(token).send()
@@ -53,7 +44,7 @@ impl Groups {
         &self,
         api: &Api,
         found: Vec<(GroupId, Address, InstanceGroupManager)>,
-    ) -> Result<Vec<NodeGroup>, CloudError> {
+    ) -> ApiResult<Vec<NodeGroup>> {
         self.stable.lock().retain(|_, (at, _)| at.elapsed() < KEEP_STABLE);
         let groups = stream::iter(found)
             .map(|(id, address, manager)| self.translate(api, id, address, manager));
@@ -66,14 +57,11 @@ impl Groups {
         id: GroupId,
         address: Address,
         manager: InstanceGroupManager,
-    ) -> Result<NodeGroup, CloudError> {
+    ) -> ApiResult<NodeGroup> {
         let desired = manager.target_size.unwrap_or(0).max(0).unsigned_abs();
         let stable = manager.status.as_ref().and_then(|status| status.is_stable) == Some(true);
-        let known = self
-            .stable
-            .lock()
-            .remove(&id)
-            .filter(|(_, all)| stable && all.len() == desired as usize);
+        let known = self.stable.lock().remove(&id);
+        let known = known.filter(|(_, all)| stable && all.len() == desired as usize);
         let instances = match known {
             None if desired > 0 => match instances(api, &address).await {
                 Err(error) if error.outcome != CallOutcome::Denied => return Err(error),
@@ -111,23 +99,15 @@ impl Groups {
 async fn instances(
     api: &Api,
     Address { project, zone, name }: &Address,
-) -> Result<BTreeSet<InstanceId>, CloudError> {
+) -> ApiResult<BTreeSet<InstanceId>> {
     let mut all = BTreeSet::new();
-    let list = || {
-        api.managers
-            .list_managed_instances()
-            .set_project(project)
-            .set_zone(zone)
-            .set_instance_group_manager(name)
-    };
-    api.pages(
-        GET,
-        |token| list().set_page_token(token).send(),
-        |page| {
-            all.extend(page.managed_instances.iter().filter_map(provider_id));
-            page.next_page_token
-        },
-    )
+    let list = api.managers.list_managed_instances().set_project(project).set_zone(zone);
+    let list = list.set_instance_group_manager(name);
+    let page = |token| list.clone().set_page_token(token).send();
+    api.pages(GET, page, |page| {
+        all.extend(page.managed_instances.iter().filter_map(provider_id));
+        page.next_page_token
+    })
     .await?;
     Ok(all)
 }

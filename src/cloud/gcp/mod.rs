@@ -1,4 +1,4 @@
-//! Zonal managed instance groups. docs/gcp.md lists the calls and their budget.
+//! Zonal managed instance groups. docs/gcp.md lists the calls and their rate.
 
 mod api;
 mod availability;
@@ -8,22 +8,24 @@ mod errors;
 mod groups;
 mod templates;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use spot_expander_core::model::{
+    CallOutcome, CapacityType, GroupId, HourlyPrice, NodeGroup, Os, PriceKey, Zone,
+};
 
-use self::{
-    api::Api,
-    catalog::Catalog,
-    discovery::{Address, Discovery},
-    groups::Groups,
-};
-use super::{Cloud, CloudError, Quotes, SetupError, Wanted, cached::Cached, naming::gcp::Shape};
-use crate::{
-    model::{GroupId, HourlyPrice, LaunchFailure, Market, NodeGroup, Os, PriceKey, Zone},
-    state::{CallOutcome, Calls},
-};
+use self::api::Api;
+use self::catalog::Catalog;
+use self::discovery::{Address, Discovery};
+use self::groups::Groups;
+use super::cached::Cached;
+use super::naming::gcp::Shape;
+use super::{Cloud, Failures, Quotes, SetupError, Wanted};
+use crate::telemetry::{ApiError, ApiHealth, ApiResult};
 
 /// The catalog is itself up to twelve hours old, and spot prices move at most daily.
 const KEEP_CATALOG: Duration = Duration::from_hours(6);
@@ -37,14 +39,10 @@ pub struct Gcp {
 
 impl Gcp {
     /// Uses application default credentials.
-    pub async fn connect(specs: &[String], calls: Arc<Calls>) -> Result<Self, SetupError> {
+    pub async fn connect(specs: &[String], health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let discovery = Discovery::parse(specs)?;
-        Ok(Self {
-            api: Api::connect(calls).await?,
-            discovery,
-            groups: Groups::default(),
-            catalog: Cached::default(),
-        })
+        let api = Api::connect(health).await?;
+        Ok(Self { api, discovery, groups: Groups::default(), catalog: Cached::default() })
     }
 }
 
@@ -54,12 +52,12 @@ impl Cloud for Gcp {
         Duration::from_secs(2)
     }
 
-    async fn discover(&self) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
         let Some(discovery) = &self.discovery else { return Ok(Vec::new()) };
         self.groups.translate_all(&self.api, discovery.find(&self.api).await?).await
     }
 
-    async fn describe(&self, ids: &[GroupId]) -> Result<Vec<NodeGroup>, CloudError> {
+    async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
         let wanted: Vec<_> =
             ids.iter().filter_map(|id| Some((id, Address::parse(id.as_ref())?))).collect();
         let zones: BTreeSet<_> =
@@ -77,55 +75,42 @@ impl Cloud for Gcp {
         self.groups.translate_all(&self.api, found).await
     }
 
-    async fn failures(
-        &self,
-        group: &NodeGroup,
-        _: Timestamp,
-    ) -> Result<Vec<LaunchFailure>, CloudError> {
+    async fn failures(&self, group: &NodeGroup, _: Timestamp) -> ApiResult<Failures> {
         let Some(address) = Address::parse(group.id.as_ref()) else { return Ok(Vec::new()) };
         errors::list(&self.api, &address).await
     }
 
-    async fn prices(&self, market: Market, _: &Wanted) -> Result<Quotes, CloudError> {
+    async fn prices(&self, market: CapacityType, _: &Wanted) -> ApiResult<Quotes> {
         if self.groups.templates.shapes().is_empty() {
             let message = "no machine type has been read yet".into();
-            return Err(CloudError {
-                action: catalog::ACTION,
-                outcome: CallOutcome::Failed,
-                message,
-            });
+            let (action, outcome) = (catalog::ACTION, CallOutcome::Failed);
+            return Err(ApiError { action, outcome, message });
         }
         let catalog = self.catalog.get(KEEP_CATALOG, Catalog::read(&self.api)).await?;
         let shapes = self.groups.templates.shapes();
-        Ok(shapes
-            .iter()
-            .filter_map(|(address, shape)| quote(&catalog, shape, &address.zone, market))
-            .collect())
+        let pairs = shapes.iter().map(|(address, shape)| (&*address.zone, shape));
+        Ok(pairs.filter_map(|(zone, shape)| quote(&catalog, shape, zone, market)).collect())
     }
 
     async fn prices_in(
         &self,
         zones: &BTreeSet<Zone>,
-        market: Market,
+        market: CapacityType,
         wanted: &Wanted,
-    ) -> Result<Quotes, CloudError> {
+    ) -> ApiResult<Quotes> {
         let catalog = self.catalog.get(KEEP_CATALOG, Catalog::read(&self.api)).await?;
         let shapes: Vec<_> = wanted.iter().map(|(_, name)| Shape::by_name(name.as_ref())).collect();
         let pairs = zones.iter().flat_map(|zone| shapes.iter().map(move |shape| (zone, shape)));
-        Ok(pairs
-            .filter_map(|(zone, shape)| quote(&catalog, shape, zone.as_ref(), market))
-            .collect())
+        let quotes = pairs.map(|(zone, shape)| quote(&catalog, shape, zone.as_ref(), market));
+        Ok(quotes.flatten().collect())
     }
 
-    async fn availability(&self, group: &NodeGroup) -> Result<Option<f64>, CloudError> {
+    async fn availability(&self, group: &NodeGroup) -> ApiResult<Option<f64>> {
         let mut shapes = self.groups.templates.shapes().into_iter();
-        let ours = Address::parse(group.id.as_ref()).and_then(|address| {
-            Some((
-                shapes.find(|(_, shape)| group.machines().contains(&shape.machine()))?.1,
-                address,
-            ))
-        });
-        let Some((shape, address)) = ours else { return Ok(None) };
+        let ours = shapes.find(|(_, shape)| group.machines().contains(&shape.machine()));
+        let Some(((_, shape), address)) = ours.zip(Address::parse(group.id.as_ref())) else {
+            return Ok(None);
+        };
         availability::obtainability(&self.api, &address, &shape).await
     }
 }
@@ -134,7 +119,7 @@ fn quote(
     catalog: &Catalog,
     shape: &Shape,
     zone: &str,
-    market: Market,
+    market: CapacityType,
 ) -> Option<(PriceKey, HourlyPrice)> {
     let (region, _) = zone.rsplit_once('-')?;
     let hourly = HourlyPrice::quoted(catalog.price(shape, region, market)?)?;

@@ -1,19 +1,17 @@
 //! Instance templates, global or regional. They never change, so each is read once.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use google_cloud_compute_v1::model::{
-    InstanceProperties, attached_disk, scheduling::ProvisioningModel,
-};
+use google_cloud_compute_v1::model::scheduling::ProvisioningModel;
+use google_cloud_compute_v1::model::{InstanceProperties, attached_disk};
 use parking_lot::Mutex;
+use spot_expander_core::model::{Purchase, Subnet, Tags};
 
-use super::{api::Api, discovery::Address};
+use super::api::Api;
+use super::discovery::Address;
 use crate::cloud::naming::gcp::Shape;
-use crate::model::{Purchase, Subnet, Tags};
 
 const GET: &str = "compute.instanceTemplates.get";
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -118,12 +116,8 @@ async fn shape(api: &Api, properties: &InstanceProperties, user: &Address) -> Op
     if shape.size.is_some() {
         return Some(shape);
     }
-    let get = api
-        .machine_types
-        .get()
-        .set_project(&user.project)
-        .set_zone(&user.zone)
-        .set_machine_type(&shape.name);
+    let get = api.machine_types.get().set_project(&user.project);
+    let get = get.set_zone(&user.zone).set_machine_type(&shape.name);
     if let Ok(machine) = api.call("compute.machineTypes.get", get.send()).await {
         shape.size = machine
             .guest_cpus

@@ -1,19 +1,18 @@
 //! Custom resources, in whichever version the API server prefers.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use kube::{
-    Client,
-    api::{ApiResource, DynamicObject, ListParams},
-    discovery::{self, ApiGroup},
-};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::discovery;
+use kube::discovery::ApiGroup;
 use parking_lot::Mutex;
+use spot_expander_core::model::{CallOutcome, GroupId};
 
-use crate::{
-    cloud::{CloudError, cached::Cached, error::report},
-    model::GroupId,
-    state::{CallOutcome, Calls},
-};
+use crate::cloud::cached::Cached;
+use crate::kube::{Cluster, within};
+use crate::telemetry::ApiResult;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Providers are installed and upgraded while we run.
@@ -28,66 +27,53 @@ pub struct Kind<'a> {
 }
 
 pub struct Api {
-    client: Client,
-    pub namespace: String,
-    calls: Arc<Calls>,
+    pub cluster: Cluster,
     groups: Mutex<HashMap<String, Arc<Cached<ApiGroup>>>>,
 }
 
 impl Api {
-    pub fn new(client: Client, namespace: Option<String>, calls: Arc<Calls>) -> Self {
-        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-        Self { client, namespace, calls, groups: Mutex::default() }
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, groups: Mutex::default() }
     }
 
     /// Older releases of Gardener's autoscaler put the namespace before a name.
     pub fn unqualified<'a>(&self, id: &'a GroupId) -> &'a str {
-        let rest =
-            id.as_ref().strip_prefix(&self.namespace).and_then(|rest| rest.strip_prefix('.'));
-        rest.unwrap_or(id.as_ref())
+        let rest = id.as_ref().strip_prefix(&self.cluster.namespace);
+        rest.and_then(|rest| rest.strip_prefix('.')).unwrap_or(id.as_ref())
     }
 
-    pub async fn of(&self, kind: Kind<'_>) -> Result<kube::Api<DynamicObject>, CloudError> {
+    pub async fn of(&self, kind: Kind<'_>) -> ApiResult<kube::Api<DynamicObject>> {
         let missing = format!(
             "the cluster has no CRD for {} in {}: is --machine-kubeconfig the right one?",
             kind.name, kind.group
         );
+        let Cluster { client, namespace, .. } = &self.cluster;
         match self.resource(kind).await? {
-            Some(resource) => {
-                Ok(kube::Api::namespaced_with(self.client.clone(), &self.namespace, &resource))
-            }
-            None => self.report(kind, Err((CallOutcome::Refused, missing))),
+            Some(found) => Ok(kube::Api::namespaced_with(client.clone(), namespace, &found)),
+            None => self.cluster.health.record(kind.action, Err((CallOutcome::Refused, missing))),
         }
     }
 
-    pub async fn has(&self, kind: Kind<'_>) -> Result<bool, CloudError> {
+    pub async fn has(&self, kind: Kind<'_>) -> ApiResult<bool> {
         Ok(self.resource(kind).await?.is_some())
     }
 
-    pub async fn list(&self, kind: Kind<'_>) -> Result<Vec<DynamicObject>, CloudError> {
+    pub async fn list(&self, kind: Kind<'_>) -> ApiResult<Vec<DynamicObject>> {
         // Version 0 is served from the API server's cache.
         let (api, cached) = (self.of(kind).await?, ListParams::default().match_any());
-        Ok(self.report(kind, limited(api.list(&cached)).await)?.items)
+        Ok(self.cluster.health.record(kind.action, within(TIMEOUT, api.list(&cached)).await)?.items)
     }
 
-    pub fn report<T>(
-        &self,
-        kind: Kind<'_>,
-        result: Result<T, (CallOutcome, String)>,
-    ) -> Result<T, CloudError> {
-        report(&self.calls, kind.action, result)
-    }
-
-    async fn resource(&self, kind: Kind<'_>) -> Result<Option<ApiResource>, CloudError> {
+    async fn resource(&self, kind: Kind<'_>) -> ApiResult<Option<ApiResource>> {
         let cache = Arc::clone(self.groups.lock().entry(kind.group.to_owned()).or_default());
         let read = async {
             let group = async {
-                match discovery::group(&self.client, kind.group).await {
+                match discovery::group(&self.cluster.client, kind.group).await {
                     Err(kube::Error::Discovery(_)) => Ok(None),
                     read => read.map(Some),
                 }
             };
-            limited(group).await.map_err(Some)?.ok_or(None)
+            within(TIMEOUT, group).await.map_err(Some)?.ok_or(None)
         };
         match cache.get(KEEP_KINDS, read).await {
             Ok(group) => {
@@ -96,24 +82,7 @@ impl Api {
                 Ok(resources.find(|resource| resource.kind == kind.name))
             }
             Err(None) => Ok(None),
-            Err(Some(fault)) => self.report(kind, Err(fault)),
+            Err(Some(fault)) => self.cluster.health.record(kind.action, Err(fault)),
         }
-    }
-}
-
-async fn limited<T>(
-    call: impl Future<Output = kube::Result<T>>,
-) -> Result<T, (CallOutcome, String)> {
-    let timed_out =
-        |elapsed: tokio::time::error::Elapsed| (CallOutcome::Failed, elapsed.to_string());
-    tokio::time::timeout(TIMEOUT, call).await.map_err(timed_out)?.map_err(|error| fault(&error))
-}
-
-pub fn fault(error: &kube::Error) -> (CallOutcome, String) {
-    match error {
-        kube::Error::Api(status) => {
-            (CallOutcome::of_status(Some(status.code)), status.message.clone())
-        }
-        other => (CallOutcome::Failed, other.to_string()),
     }
 }

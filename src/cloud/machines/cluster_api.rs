@@ -1,21 +1,17 @@
 //! Cluster API's objects, in v1beta1 and v1beta2, and its AWS, Azure and GCP providers' templates.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use kube::{ResourceExt, api::DynamicObject};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde_json::Value;
+use spot_expander_core::model::{HourlyPrice, Labels, Launch, NodeGroup, Purchase, Size};
 
-use super::{
-    Found, Labels, Provider,
-    api::{Api, Kind},
-    replicas,
-    roster::{Certainty, Failure},
-    selector, tags, text, zones,
-};
-use crate::{
-    cloud::CloudError,
-    model::{HourlyPrice, Launch, NodeGroup, Purchase, Size},
-};
+use super::Provider;
+use super::api::{Api, Kind};
+use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use crate::telemetry::ApiResult;
 
 const GROUP: &str = "cluster.x-k8s.io";
 pub const MACHINES: Kind<'_> =
@@ -32,7 +28,7 @@ const POOLS: Kind<'_> =
 const TEMPLATES: &str = "*.infrastructure.cluster.x-k8s.io:list";
 
 /// Those that cluster-autoscaler scales, and that the spec's `clusterName` and labels select.
-pub async fn groups(api: &Api, wanted: &Labels) -> Result<Vec<Found>, CloudError> {
+pub async fn groups(api: &Api, wanted: &Labels) -> ApiResult<Vec<Found>> {
     let (mut found, mut templates) = (Vec::new(), HashMap::new());
     for kind in [DEPLOYMENTS, SETS, POOLS] {
         if kind.name != DEPLOYMENTS.name && !api.has(kind).await? {
@@ -54,7 +50,7 @@ pub async fn groups(api: &Api, wanted: &Labels) -> Result<Vec<Found>, CloudError
             let template =
                 of_kind.iter().find(|one| one.metadata.name.as_deref() == text(reference, "/name"));
             let template = template.map_or(&Value::Null, |template| &template.data);
-            let id = format!("{}/{}/{}", kind.name, api.namespace, object.name_any());
+            let id = format!("{}/{}/{}", kind.name, api.cluster.namespace, object.name_any());
             found.push(translate(&id, object, template, Provider::named(name)));
         }
     }

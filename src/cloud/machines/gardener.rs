@@ -1,19 +1,14 @@
 //! The objects of Gardener's machine-controller-manager.
 
-use kube::{ResourceExt, api::DynamicObject};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde_json::Value;
+use spot_expander_core::model::{CapacityType, HourlyPrice, Launch, NodeGroup, Size};
 
-use super::{
-    Found, Provider,
-    api::{Api, Kind},
-    replicas,
-    roster::{Certainty, Failure},
-    selector, tags, text, zones,
-};
-use crate::{
-    cloud::CloudError,
-    model::{HourlyPrice, Launch, Market, NodeGroup, Size},
-};
+use super::Provider;
+use super::api::{Api, Kind};
+use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use crate::telemetry::ApiResult;
 
 const GROUP: &str = "machine.sapcloud.io";
 pub const MACHINES: Kind<'_> =
@@ -26,7 +21,7 @@ const DEPLOYMENTS: Kind<'_> = Kind {
 const CLASSES: Kind<'_> =
     Kind { group: GROUP, name: "MachineClass", action: "machineclasses.machine.sapcloud.io:list" };
 
-pub async fn groups(api: &Api) -> Result<Vec<Found>, CloudError> {
+pub async fn groups(api: &Api) -> ApiResult<Vec<Found>> {
     let deployments = api.list(DEPLOYMENTS).await?;
     let classes = api.list(CLASSES).await?;
     let found = deployments.iter().map(|deployment| {
@@ -63,7 +58,7 @@ fn launch(class: &Value, provider: Provider) -> Option<Launch> {
         ["/nodeTemplate/capacity/cpu", "/nodeTemplate/capacity/memory"].map(|at| text(class, at));
     let cap =
         text(spec, "/spotPrice").or(text(spec, "/instanceMarketOptions/spotOptions/maxPrice"));
-    let market = if spot { Market::Spot } else { Market::OnDemand };
+    let market = if spot { CapacityType::Spot } else { CapacityType::OnDemand };
     Some(Launch {
         price_cap: cap.and_then(HourlyPrice::quoted_as),
         ..Launch::new(market.into(), vec![provider.machine(name, declared)])

@@ -1,10 +1,10 @@
 //! The cloud beneath the machines, whose names and error texts they pass on.
 
-use crate::{
-    cloud::naming::{aws, azure, gcp::Shape},
-    model::{Diagnosis, Machine, Resources, quantity},
-    policy::classify,
-};
+use spot_expander_core::model::{Diagnosis, InstanceTypeInfo, ResourceList, quantity};
+use spot_expander_core::state::classify;
+
+use crate::cloud::naming::gcp::Shape;
+use crate::cloud::naming::{aws, azure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
@@ -19,25 +19,23 @@ impl Provider {
     pub fn named(name: &str) -> Self {
         let name = name.to_lowercase();
         let known = [("aws", Self::Aws), ("azure", Self::Azure), ("gcp", Self::Gcp)];
-        known
-            .into_iter()
-            .find(|(prefix, _)| name.starts_with(prefix))
-            .map_or(Self::Other, |(_, one)| one)
+        let named = known.into_iter().find(|(prefix, _)| name.starts_with(prefix));
+        named.map_or(Self::Other, |(_, provider)| provider)
     }
 
     /// `declared` is its vCPUs and memory, where the objects give them.
-    pub fn machine(self, name: &str, declared: [Option<&str>; 2]) -> Machine {
+    pub fn machine(self, name: &str, declared: [Option<&str>; 2]) -> InstanceTypeInfo {
         let machine = match self {
             Self::Aws => aws::machine(name, 1),
             Self::Azure => azure::machine(name),
             Self::Gcp => Shape::by_name(name).machine(),
-            Self::Other => Machine::opaque(name),
+            Self::Other => InstanceTypeInfo::opaque(name),
         };
         let [Some(cpus), Some(bytes)] = declared.map(|amount| amount.and_then(quantity)) else {
             return machine;
         };
-        Machine {
-            capacity: Resources { cpus, memory_gib: bytes / f64::from(1 << 30), gpus: 0.0 }.work(),
+        InstanceTypeInfo {
+            capacity: ResourceList::new(cpus, bytes / f64::from(1 << 30)),
             ..machine
         }
     }

@@ -1,8 +1,8 @@
 //! What an instance type's name says about it.
 
-use crate::model::Machine;
+use spot_expander_core::model::InstanceTypeInfo;
 
-pub fn machine(instance_type: &str, weight: u32) -> Machine {
+pub fn machine(instance_type: &str, weight: u32) -> InstanceTypeInfo {
     let (family, size) = instance_type.split_once('.').unwrap_or((instance_type, ""));
     let gib_per_cpu = match family.chars().next() {
         Some('c') => 2.0,
@@ -10,12 +10,15 @@ pub fn machine(instance_type: &str, weight: u32) -> Machine {
         Some('x') => 16.0,
         _ => 4.0,
     };
-    Machine {
+    InstanceTypeInfo {
         instance_type: instance_type.into(),
         family: family.into(),
         quota: quota(family).into(),
         weight: weight.max(1),
         capacity: super::capacity(cpus(size), gib_per_cpu),
+        has_accelerators: ["g", "p", "inf", "trn", "dl"]
+            .iter()
+            .any(|series| family.starts_with(series)),
     }
 }
 

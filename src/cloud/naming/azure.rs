@@ -1,9 +1,9 @@
 //! What a size's name says about it.
 
-use crate::model::Machine;
+use spot_expander_core::model::InstanceTypeInfo;
 
 /// A size's family is its name without the vCPU count: `Standard_D8as_v5` is a `das_v5`.
-pub fn machine(size: &str) -> Machine {
+pub fn machine(size: &str) -> InstanceTypeInfo {
     let lower = size.to_lowercase();
     let name = lower.trim_start_matches("standard_");
     let (shape, generation) = name.split_at(name.find('_').unwrap_or(name.len()));
@@ -15,12 +15,13 @@ pub fn machine(size: &str) -> Machine {
         Some('m') => 28.0,
         _ => 4.0,
     };
-    Machine {
+    InstanceTypeInfo {
         capacity: super::capacity(cpus.and_then(|cpus| cpus.parse().ok()), gib_per_cpu),
         instance_type: canonical(size).as_str().into(),
         family: family.as_str().into(),
         quota: family.as_str().into(),
         weight: 1,
+        has_accelerators: shape.starts_with('n'),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::model::Machine;
+use spot_expander_core::model::{InstanceTypeInfo, ResourceList};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
@@ -67,7 +67,7 @@ impl Shape {
     }
 
     /// Named as `n1-standard-8+2xnvidia-tesla-t4+375gib-ssd`.
-    pub fn machine(&self) -> Machine {
+    pub fn machine(&self) -> InstanceTypeInfo {
         let (mut name, mut family) = (self.name.clone(), self.series().to_owned());
         if let Some((gpu, count)) = &self.gpus {
             write!(name, "+{count}x{gpu}").ok();
@@ -76,14 +76,14 @@ impl Shape {
         if self.local_ssd_gib > 0 {
             write!(name, "+{}gib-ssd", self.local_ssd_gib).ok();
         }
-        Machine {
+        InstanceTypeInfo {
             instance_type: name.as_str().into(),
             family: family.as_str().into(),
             quota: family.as_str().into(),
             weight: 1,
-            capacity: self
-                .size
-                .map_or(0, |(cpus, memory)| super::capacity(Some(cpus), memory / cpus)),
+            capacity: self.size.map(|(cpus, gib)| ResourceList::new(cpus, gib)).unwrap_or_default(),
+            has_accelerators: self.gpus.is_some()
+                || ["a", "g", "ct"].iter().any(|series| self.name.starts_with(series)),
         }
     }
 }

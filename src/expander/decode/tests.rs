@@ -5,10 +5,9 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 
 use super::*;
-use crate::expander::proto::{
-    grpcplugin::{self, BestOptionsRequest},
-    kubernetes::ObjectMeta,
-};
+use crate::expander::proto::grpcplugin;
+use crate::expander::proto::grpcplugin::BestOptionsRequest;
+use crate::expander::proto::kubernetes::ObjectMeta;
 
 /// Sent by a real cluster-autoscaler 1.30.7 for four pods of 1.5 CPUs and 2 GiB.
 const TWO_OPTIONS: &[u8] =
@@ -51,7 +50,7 @@ fn request(pod_bytes: Vec<Vec<u8>>) -> BestOptionsRequest {
 #[test]
 fn real_requests_decode_to_their_demand() {
     for (capture, options) in [(TWO_OPTIONS, 2), (THIRTEEN_OPTIONS, 13)] {
-        let Request { offer, undecodable_pods, undecodable_nodes, byte_fields, .. } =
+        let Request { scale_up: offer, undecodable_pods, undecodable_nodes, byte_fields, .. } =
             decode(capture).unwrap();
         assert_eq!((offer.candidates.len(), undecodable_pods, undecodable_nodes), (options, 0, 0));
         assert!(!byte_fields);
@@ -80,14 +79,14 @@ fn a_broken_or_oversized_pod_or_node_is_counted_and_the_rest_is_kept() {
     request.node_bytes_map.insert("a".into(), vec![0xff; 3]);
     let decoded = decode(&request.encode_to_vec()).unwrap();
     assert_eq!((decoded.undecodable_pods, decoded.undecodable_nodes), (2, 1));
-    assert_eq!(decoded.offer.candidates[0].pods.len(), 3);
+    assert_eq!(decoded.scale_up.candidates[0].pods.len(), 3);
 }
 
 #[test]
 fn nameless_pods_are_told_apart_but_not_counted_twice() {
     let mut request = request(vec![pod(""), pod("")]);
     request.options[0].pod = vec![Pod::decode(&pod("")[..]).unwrap(); 2];
-    assert_eq!(decode(&request.encode_to_vec()).unwrap().offer.pods.len(), 2);
+    assert_eq!(decode(&request.encode_to_vec()).unwrap().scale_up.pods.len(), 2);
 }
 
 #[test]
@@ -101,11 +100,11 @@ fn requests_share_one_memory_allowance_and_give_it_back() {
     let decoder = decoder();
     let large = request(vec![pod(&"x".repeat(LARGEST_OBJECT - 100))]).encode_to_vec();
     let stalled = || Box::pin(decoder.decode(body(large.len(), &large[..100], 100)));
-    let mut calls: Vec<_> = (0..40).map(|_| stalled()).collect();
-    let refused = calls.iter_mut().filter_map(FutureExt::now_or_never);
+    let mut health: Vec<_> = (0..40).map(|_| stalled()).collect();
+    let refused = health.iter_mut().filter_map(FutureExt::now_or_never);
     assert_eq!(refused.filter(|result| *result == Err(Refusal::TooMuch(MEMORY))).count(), 8);
 
-    drop(calls);
+    drop(health);
     assert!(decoder.decode(body(large.len(), &large, 16_384)).now_or_never().unwrap().is_ok());
 }
 

@@ -1,0 +1,85 @@
+//! An entry of the decision log.
+
+use std::fmt;
+
+use jiff::Timestamp;
+
+use crate::model::{GroupId, TimestampExt, brief, counted};
+use crate::pick::{Basis, Hold, Ranked};
+
+/// Groups listed by name in one line.
+const MAX_NAMED: usize = 4;
+
+/// One reply, with its reasons.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub at: Timestamp,
+    pub pods: usize,
+    /// Every option, best first.
+    pub ranking: Vec<Ranked>,
+    /// Empty for a hold.
+    pub picks: Vec<GroupId>,
+    pub hold: Option<Hold>,
+    /// The picks or the hold were only recorded, and every option was returned.
+    pub observed: bool,
+    /// The group that cluster-autoscaler then raised, once a read has shown it.
+    pub raised: Option<GroupId>,
+}
+
+impl Decision {
+    pub fn best(&self) -> Option<&Ranked> {
+        self.ranking.iter().find(|option| self.picks.contains(&option.group))
+    }
+
+    /// What cluster-autoscaler is told.
+    pub fn reply(&self) -> impl Iterator<Item = &Ranked> {
+        self.ranking.iter().filter(|option| self.observed || self.picks.contains(&option.group))
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pods = counted(self.pods, "pod");
+        if self.observed {
+            f.write_str("would have ")?;
+        }
+        if let Some(hold) = self.hold {
+            let longest = brief(hold.until.after(self.at));
+            return write!(f, "held {pods} for up to {longest}: {}", hold.cause);
+        }
+        let Some(best) = self.best() else {
+            return f.write_str("nothing was on offer");
+        };
+        f.write_str("picked ")?;
+        list(f, self.picks.iter(), " or ")?;
+        let about = if best.price.basis == Basis::Estimated { "an estimated " } else { "" };
+        write!(f, " for {pods}: {} × {about}{:.4}/h", best.nodes, best.price.hourly)?;
+        if !best.is_usable() {
+            write!(f, ", as the likeliest to work though {}", best.health)?;
+        }
+        let others = self.ranking.iter().filter(|option| !self.picks.contains(&option.group));
+        let mut skipped = others.filter(|option| option.is_passed_over()).peekable();
+        if skipped.peek().is_some() {
+            f.write_str("; skipped ")?;
+            list(
+                f,
+                skipped.map(|option| format!("{} ({})", option.group, option.verdict())),
+                ", ",
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn list(
+    f: &mut fmt::Formatter<'_>,
+    mut items: impl Iterator<Item: ToString>,
+    joint: &str,
+) -> fmt::Result {
+    let shown: Vec<_> = items.by_ref().take(MAX_NAMED).map(|item| item.to_string()).collect();
+    f.write_str(&shown.join(joint))?;
+    match items.count() {
+        0 => Ok(()),
+        more => write!(f, "{joint}{more} more"),
+    }
+}

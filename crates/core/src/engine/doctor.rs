@@ -1,0 +1,270 @@
+//! What is wrong with an installation, and the fix for each thing. `doctor` gathers the facts.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::model::{CapacityType, CommandLine, NodeGroup, Release, counted};
+use crate::pick::{Basis, Exclusion, Picker, Ranked};
+use crate::settings::HandoverMode;
+
+pub const BALANCING: &str =
+    "--balance-similar-node-groups spreads a scale-up over groups that we rejected";
+pub const BALANCING_FIX: &str = "start cluster-autoscaler with --balance-similar-node-groups=false";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub check: &'static str,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Level {
+    Ok,
+    /// It works, but less well than it could; or it could not be checked.
+    Warning,
+    Problem,
+}
+
+/// Findings under one heading.
+#[derive(Clone, Copy)]
+pub struct Check(pub &'static str);
+
+impl Check {
+    pub fn ok(self, finding: impl Into<String>) -> Finding {
+        Finding { level: Level::Ok, check: self.0, message: finding.into(), fix: None }
+    }
+
+    pub fn warning(self, finding: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Finding { level: Level::Warning, fix: Some(fix.into()), ..self.ok(finding) }
+    }
+
+    pub fn problem(self, finding: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Finding { level: Level::Problem, ..self.warning(finding, fix) }
+    }
+}
+
+pub fn groups(picker: Picker<'_>) -> Vec<Finding> {
+    let (check, state) = (Check("groups"), picker.state);
+    if state.groups.is_empty() {
+        return vec![check.problem(
+            "no node group was found",
+            "check the region, and give --node-group-auto-discovery the spec that cluster-autoscaler has",
+        )];
+    }
+    let mut ranking = picker.rank_all();
+    ranking.sort_by(|a, b| a.group.cmp(&b.group));
+    let all: Vec<_> =
+        ranking.iter().filter_map(|one| Some((one, state.group(&one.group)?))).collect();
+    let spot = all.iter().filter(|(_, group)| group.buys(CapacityType::Spot)).count();
+    let mut findings =
+        vec![check.ok(format!("found {}, {spot} with spot", counted(all.len(), "group")))];
+    for &(one, group) in &all {
+        let id = &group.id;
+        findings.extend(
+            group.tags.mistakes.iter().map(|mistake| {
+                check.problem(format!("{id}: {mistake}"), "correct or remove the tag")
+            }),
+        );
+        if one.price.basis == Basis::Estimated {
+            findings.push(check.warning(
+                format!("{id} has no price, so it is ranked on an estimate"),
+                "allow the price calls, or set one in prices.overrides or the tag spot-expander.io/price",
+            ));
+        }
+        match one.health.exclusion() {
+            Some(why @ Exclusion::CapUnderMarket { .. }) => {
+                findings.push(check.problem(
+                    format!("{id} can't launch: {why}"),
+                    "remove the group's maximum price",
+                ));
+            }
+            Some(why @ Exclusion::Suspended(_)) => findings.push(
+                check.warning(format!("{id} can't launch: {why}"), "resume or delete the group"),
+            ),
+            _ => {}
+        }
+        if one.is_spot() {
+            findings.extend(fallback(one, group, &all));
+        }
+    }
+    findings
+}
+
+/// We don't see labels or taints until a request comes, so this goes by zone and price: a machine
+/// that costs less on demand than this one does on spot is hardly its equal.
+fn fallback(spot: &Ranked, group: &NodeGroup, all: &[(&Ranked, &NodeGroup)]) -> Option<Finding> {
+    let (check, id) = (Check("fallback"), &group.id);
+    let os = |group: &NodeGroup| group.launch.as_ref().map(|launch| launch.os);
+    let equals = all.iter().filter(|(one, other)| {
+        let too_small = one.price.basis == Basis::Quoted && one.price.hourly < spot.price.hourly;
+        other.buys(CapacityType::OnDemand) && !one.is_spot() && os(other) == os(group) && !too_small
+    });
+    let zones: Vec<_> = equals.flat_map(|(_, other)| &other.zones).collect();
+    let fix =
+        "add an on-demand group with the same labels, taints, size and zones, and a minimum of 0";
+    if zones.is_empty() {
+        return Some(check.problem(format!("no on-demand group could stand in for {id}"), fix));
+    }
+    let bare = group.zones.iter().find(|zone| !zones.contains(zone))?;
+    Some(check.warning(
+        format!("pods of {id} that are tied to {bare} have no on-demand group there"),
+        fix,
+    ))
+}
+
+/// What cluster-autoscaler has to be told about us.
+pub struct Endpoint<'a> {
+    pub listen: SocketAddr,
+    /// Our root certificate, unless the operator supplies the pair.
+    pub root: Option<&'a Path>,
+}
+
+pub fn wiring(line: &CommandLine, ours: &Endpoint<'_>) -> Vec<Finding> {
+    let check = Check("autoscaler");
+    let chain = line.value("--expander").unwrap_or_default();
+    let order = match chain.split(',').position(|name| name == "grpc") {
+        None => check.problem("it never asks us: --expander has no grpc", "set --expander=grpc,least-waste"),
+        Some(0) => check.ok(format!("--expander={chain}")),
+        Some(_) => check.warning(
+            format!("with --expander={chain} we get only what the earlier ones leave, which may hold no fallback"),
+            "put grpc first, and write your priorities as tiers",
+        ),
+    };
+
+    let port = ours.listen.port();
+    let url = line.value("--grpc-expander-url").unwrap_or_default();
+    let (host, its_port) = url.rsplit_once(':').unwrap_or_default();
+    let local = ["127.0.0.1", "localhost", "[::1]"].contains(&host);
+    let reaches =
+        if local { its_port.parse() == Ok(port) } else { !ours.listen.ip().is_loopback() };
+    let url = if reaches && !host.is_empty() && !host.starts_with("http") {
+        check.ok(format!("--grpc-expander-url={url}"))
+    } else {
+        check.problem(
+            format!("--grpc-expander-url={url} doesn't lead to {}", ours.listen),
+            format!("set it to HOST:PORT, with no scheme; beside us that is 127.0.0.1:{port}"),
+        )
+    };
+
+    let path = line.value("--grpc-expander-cert").unwrap_or_default();
+    let file = Path::new(path);
+    let mounted = line.mounts.iter().any(|mount| file.starts_with(mount));
+    let certificate =
+        if mounted && ours.root.is_none_or(|root| root.file_name() == file.file_name()) {
+            check.ok(format!("--grpc-expander-cert={path}"))
+        } else {
+            check.problem(
+                format!("--grpc-expander-cert={path} is not our root on a volume of its container"),
+                "mount the volume that holds ca.crt there, and name that file",
+            )
+        };
+    vec![order, url, certificate]
+}
+
+/// `etags` is whether the cloud can make cluster-autoscaler's writes conditional.
+pub fn behaviour(
+    line: &CommandLine,
+    release: Option<Release>,
+    handover: HandoverMode,
+    etags: bool,
+) -> Vec<Finding> {
+    let check = Check("autoscaler");
+    let mut findings = vec![match release {
+        None => check.warning("its image's tag shows no release", "set --autoscaler-version"),
+        Some(release) if !release.honours_holds() => check.warning(
+            format!(
+                "release 1.{} can't hold: no waiting for spot, and hand-over only to empty groups",
+                release.0
+            ),
+            "upgrade it to 1.32 or later",
+        ),
+        Some(release) => check.ok(format!("release 1.{}", release.0)),
+    }];
+    if line.balances() {
+        findings.push(check.problem(BALANCING, BALANCING_FIX));
+    }
+    if etags && !line.azure_etag {
+        let level = if handover == HandoverMode::On { Level::Problem } else { Level::Warning };
+        let finding = check.warning(
+            "its writes to scale sets are unconditional, so it could undo a hand-over",
+            "give it AZURE_ENABLE_VMSS_ETAG=true (the chart's azureEnableVMSSEtag)",
+        );
+        findings.push(Finding { level, ..finding });
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{Scene, on_demand, spot};
+
+    const GOOD: &str = "--expander=grpc,least-waste --grpc-expander-url=127.0.0.1:7000 --grpc-expander-cert=/state/ca.crt";
+
+    fn faults(findings: Vec<Finding>) -> Vec<(Level, String)> {
+        let faults = findings.into_iter().filter(|one| one.level != Level::Ok);
+        faults.map(|one| (one.level, one.message)).collect()
+    }
+
+    fn wired(extra: &str) -> Vec<(Level, String)> {
+        let mut line = CommandLine::new("", [GOOD, extra]);
+        line.mounts.push("/state".into());
+        let listen = ([127, 0, 0, 1], 7000).into();
+        faults(wiring(&line, &Endpoint { listen, root: Some("/var/ca.crt".as_ref()) }))
+    }
+
+    #[test]
+    fn each_wrong_flag_is_the_one_fault_found() {
+        assert_eq!(wired(""), []);
+        for (flag, level) in [
+            ("--expander=priority,grpc", Level::Warning),
+            ("--grpc-expander-url=127.0.0.1:7001", Level::Problem),
+            ("--grpc-expander-url=https://127.0.0.1:7000", Level::Problem),
+            ("--grpc-expander-url=spot-expander.kube-system:7000", Level::Problem),
+            ("--grpc-expander-cert=/elsewhere/ca.crt", Level::Problem),
+            ("--grpc-expander-cert=/state/ca.key", Level::Problem),
+        ] {
+            let found = wired(flag);
+            assert!(
+                matches!(&found[..], [(of, text)] if *of == level && text.contains(flag)),
+                "{found:?}"
+            );
+        }
+        assert_eq!(wired("--expander=random")[0].0, Level::Problem);
+    }
+
+    #[test]
+    fn unconditional_azure_writes_are_a_problem_only_with_hand_over() {
+        let level =
+            |mode| faults(behaviour(&CommandLine::default(), Some(Release(36)), mode, true))[0].0;
+        assert_eq!(
+            [level(HandoverMode::Off), level(HandoverMode::On)],
+            [Level::Warning, Level::Problem]
+        );
+    }
+
+    #[test]
+    fn a_fallback_must_be_as_large_and_should_share_the_zone() {
+        let scene = Scene::new([
+            spot("covered", "m5.large", "a", 0.03),
+            spot("elsewhere", "m5.large", "b", 0.03),
+            spot("gpu", "g5.xlarge", "a", 0.4),
+            on_demand("od", 0.1),
+        ]);
+        assert_eq!(
+            faults(groups(scene.picker())),
+            [
+                (
+                    Level::Warning,
+                    "pods of elsewhere that are tied to b have no on-demand group there".into()
+                ),
+                (Level::Problem, "no on-demand group could stand in for gpu".into()),
+            ]
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! What is worth telling an operator, in the words of the log and the demo.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Decision;
+use crate::engine::doctor::{BALANCING, BALANCING_FIX};
+use crate::handover::{HandoverOutcome, Raise, RaiseRule};
+use crate::model::{GroupId, LaunchFailure, NodeName, Scope, brief, counted};
+use crate::rebalance::{DrainPause, Floor, NodeSummary};
+
+#[derive(Clone, Debug)]
+pub enum EngineEvent {
+    Replied(Arc<Decision>),
+    Failed { group: GroupId, failure: LaunchFailure, skipped_for: Option<Duration> },
+    BackoffEnded(Scope),
+    BackoffCleared(Scope),
+    Raised { group: GroupId, after: Arc<Decision> },
+    RaisedUnasked(GroupId),
+    FailedOver { group: GroupId, after: Duration },
+    FellBack { group: GroupId, nodes: usize },
+    Recovered(GroupId),
+    Balancing,
+    Handover { failed: GroupId, outcome: HandoverOutcome },
+    RaiseCancelled,
+    RuleInForce(RaiseRule),
+    LostYoungNode(GroupId),
+    Node { name: NodeName, entry: NodeSummary, dry_run: bool },
+    Paused(DrainPause),
+    Holding(Floor),
+}
+
+impl fmt::Display for EngineEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Replied(decision) => decision.fmt(f),
+            Self::Failed { group, failure, skipped_for } => {
+                write!(f, "{group} failed to launch ({})", failure.diagnosis.class)?;
+                if let Some(skipped_for) = skipped_for {
+                    write!(f, " and is skipped for up to {}", brief(*skipped_for))?;
+                }
+                write!(f, ": {}", failure.message)
+            }
+            Self::BackoffEnded(scope) => write!(f, "the backoff on {scope} has ended"),
+            Self::BackoffCleared(scope) => write!(f, "an operator cleared the backoff on {scope}"),
+            Self::Raised { group, after } => {
+                write!(f, "cluster-autoscaler raised {group}, where we {after}")
+            }
+            Self::RaisedUnasked(group) => write!(f, "{group} was raised without our being asked"),
+            Self::FailedOver { group, after } => {
+                let after = brief(*after);
+                write!(
+                    f,
+                    "failed over: {group} was raised {after} after the first try, and launched"
+                )
+            }
+            Self::FellBack { group, nodes } => {
+                let nodes = counted(*nodes, "on-demand node");
+                write!(f, "fell back to {nodes} of {group}, as spot had failed")
+            }
+            Self::Recovered(group) => write!(f, "{group} launches again"),
+            Self::Balancing => write!(f, "{BALANCING}: {BALANCING_FIX}"),
+            Self::Handover { failed, outcome } => {
+                let change = |Raise { group, from, to, redo, .. }: &Raise| {
+                    let why = if *redo { "was put back" } else { "failed" };
+                    format!("{group} from {from} to {to}, as {failed} {why}")
+                };
+                match outcome {
+                    HandoverOutcome::Raised(raise) => {
+                        write!(f, "handed over: raised {}", change(raise))
+                    }
+                    HandoverOutcome::InDoubt(raise) => {
+                        write!(f, "got no answer to raising {}; reading will tell", change(raise))
+                    }
+                    HandoverOutcome::NotSent { raise, because } => {
+                        write!(f, "would have raised {}, but {because}", change(raise))
+                    }
+                    HandoverOutcome::Declined(reason) => {
+                        write!(f, "no hand-over for {failed}: {reason}")
+                    }
+                }
+            }
+            Self::RaiseCancelled => {
+                f.write_str("dropped an unsent raise, as its pods were asked about again")
+            }
+            Self::RuleInForce(rule) => rule.fmt(f),
+            Self::LostYoungNode(group) => {
+                write!(f, "{group} lost a young node to the cloud, and ranks lower for a while")
+            }
+            Self::Node { name, entry, dry_run } => {
+                let (reason, state) = (entry.reason, <&str>::from(&entry.state));
+                write!(f, "{}{name} ({reason}, {state}): {entry}", prefix(*dry_run))
+            }
+            Self::Paused(pause) => write!(f, "drains are paused, as {pause}"),
+            Self::Holding(Floor { name, dimension, demand, floor, held, dry_run, .. }) => write!(
+                f,
+                "{}decay holds {} of {name}: the floor is {floor:.1} {dimension}, and demand {demand:.1}",
+                prefix(*dry_run),
+                counted(held.len(), "node")
+            ),
+        }
+    }
+}
+
+fn prefix(dry_run: bool) -> &'static str {
+    if dry_run { "dry run: " } else { "" }
+}

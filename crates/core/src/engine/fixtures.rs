@@ -1,0 +1,234 @@
+//! Builders that let a test read as its scenario.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Engine;
+use crate::handover::{Action, Input, Raise, StateMachine};
+use crate::model::{
+    AutoscalerInfo, CallOutcome, Candidate, CapacityType, GroupId, Launch, LaunchFailure,
+    NodeGroup, PendingPod, PodKey, Release, ScaleUpRequest, Size, TimestampExt,
+};
+use crate::pick::{Picker, Ranked};
+use crate::settings::Settings;
+use crate::sim::Group;
+use crate::state::{CaBackoff, CaGroupStatus, State, classify};
+
+pub const NO_CAPACITY: &str = "There is no Spot capacity available";
+
+pub fn spot(id: &str, instance_type: &str, zone: &str, price: f64) -> Group {
+    Group::new(id, CapacityType::Spot, instance_type, zone, price)
+}
+
+pub fn on_demand(id: &str, price: f64) -> Group {
+    Group::new(id, CapacityType::OnDemand, "m5.large", "a", price)
+}
+
+/// Pods of one vCPU each, by number.
+pub fn request(options: &[(&str, u32, Range<u32>)]) -> ScaleUpRequest {
+    let numbers: std::collections::BTreeSet<_> =
+        options.iter().flat_map(|(_, _, pods)| pods.clone()).collect();
+    let candidates = options.iter().map(|(id, nodes, pods)| Candidate {
+        pods: (0..)
+            .zip(&numbers)
+            .filter(|(_, number)| pods.contains(number))
+            .map(|(index, _)| index)
+            .collect(),
+        ..Candidate::new((*id).into(), *nodes)
+    });
+    let pods = numbers
+        .iter()
+        .map(|number| PendingPod::new(PodKey::new(b"", &number.to_le_bytes(), b""), 1000));
+    ScaleUpRequest { pods: pods.collect(), candidates: candidates.collect() }
+}
+
+pub struct Scene {
+    pub engine: Engine,
+    pub now: Timestamp,
+}
+
+impl Scene {
+    /// A price of zero leaves the group without a quote.
+    pub fn new(groups: impl IntoIterator<Item = Group>) -> Self {
+        let now = Timestamp::constant(1_800_000_000, 0);
+        let mut engine = Engine::default();
+        for group in groups {
+            engine.groups_read(vec![group.describe()], now, now);
+            engine.failures_read(&group.id, Some(Vec::new()), now);
+            engine.prices_read(group.quote().into_iter().collect(), now);
+        }
+        Self { engine, now }
+    }
+
+    pub fn picker(&self) -> Picker<'_> {
+        self.engine.picker(self.now)
+    }
+
+    pub fn settings(&mut self) -> &mut Settings {
+        &mut self.engine.settings
+    }
+
+    pub fn state(&mut self) -> &mut State {
+        &mut self.engine.state
+    }
+
+    pub fn ca_status(&mut self, id: &str, backoff: Option<CaBackoff>) {
+        let status = CaGroupStatus { size: Size::default(), backoff };
+        self.engine.ca_status_read([(id.into(), status)].into(), self.now);
+    }
+
+    /// Time passes, and every group is read again.
+    pub fn wait(&mut self, seconds: u64) -> &mut Self {
+        self.wait_unread(seconds);
+        let groups =
+            self.engine.state.groups.values().map(|known| (*known.group).clone()).collect();
+        self.engine.groups_read(groups, self.now, self.now);
+        self.wait_unread(0)
+    }
+
+    pub fn wait_unread(&mut self, seconds: u64) -> &mut Self {
+        self.now = self.now.plus(Duration::from_secs(seconds));
+        self.engine.review(self.now);
+        self
+    }
+
+    pub fn edit(&mut self, id: &str, edit: impl FnOnce(&mut NodeGroup)) -> &mut Self {
+        let mut group = (*self.engine.state.groups[&id.into()].group).clone();
+        edit(&mut group);
+        self.engine.groups_read(vec![group], self.now, self.now);
+        self
+    }
+
+    pub fn edit_launch(&mut self, id: &str, edit: impl FnOnce(&mut Launch)) -> &mut Self {
+        self.edit(id, |group| edit(Arc::make_mut(group.launch.as_mut().unwrap())))
+    }
+
+    pub fn resize(&mut self, id: &str, desired: u32) -> &mut Self {
+        self.edit(id, |group| group.size.desired = desired)
+    }
+
+    pub fn launch(&mut self, id: &str, machines: u32) -> &mut Self {
+        self.edit(id, |group| {
+            let numbers = group.size.live..group.size.live + machines;
+            group
+                .instances
+                .get_or_insert_default()
+                .extend(numbers.map(|number| format!("{id}/{number}").as_str().into()));
+            group.size.live += machines;
+        })
+    }
+
+    pub fn failure(&self, message: &str, seconds_ago: u64) -> LaunchFailure {
+        LaunchFailure {
+            at: self.now.minus(Duration::from_secs(seconds_ago)),
+            message: message.to_owned(),
+            diagnosis: classify::aws(None, message),
+            lingers: false,
+        }
+    }
+
+    pub fn report(&mut self, id: &str, failure: LaunchFailure) -> &mut Self {
+        self.engine.failures_read(&id.into(), Some(vec![failure]), self.now);
+        self
+    }
+
+    pub fn fail(&mut self, id: &str, message: &str) -> &mut Self {
+        self.report(id, self.failure(message, 0))
+    }
+
+    /// Cluster-autoscaler raises the group, it fails, and a minute later the size is put back.
+    pub fn try_and_fail(&mut self, id: &str) -> &mut Self {
+        self.resize(id, 2).wait(5).fail(id, NO_CAPACITY).wait(55).resize(id, 0).wait(10)
+    }
+
+    pub fn with_handover(mut self, release: u32) -> Self {
+        self.engine.settings.handover.enabled = true;
+        self.engine.state.ready = Some([].into());
+        self.engine.state.autoscaler = AutoscalerInfo {
+            release: Some(Release(release)),
+            maxima: Some([].into()),
+            ..AutoscalerInfo::default()
+        };
+        self
+    }
+
+    /// We pick the group for pods 0 to 3, cluster-autoscaler raises it, and it fails.
+    pub fn pick_fails(&mut self, id: &str) -> &mut Self {
+        assert_eq!(self.ask(), [id]);
+        self.resize(id, 2).wait(5).fail(id, NO_CAPACITY)
+    }
+
+    /// Carries out the next hand-over, and returns it as "group from→to", or nothing.
+    pub fn hand_over(&mut self) -> String {
+        self.hand_over_with(Ok(()))
+    }
+
+    pub fn hand_over_with(&mut self, result: Result<(), CallOutcome>) -> String {
+        let Some(raise) = self.intend(None).commit() else { return String::new() };
+        self.engine.step_handover(Input::Written(result), self.now);
+        if result.is_ok() {
+            self.resize(raise.group.as_ref(), raise.to);
+        }
+        format!("{} {}→{}", raise.group, raise.from, raise.to)
+    }
+
+    /// Steps a hand-over up to the saving of its intent, with no new read of the groups.
+    pub fn intend(&mut self, pending: Option<HashSet<PodKey>>) -> &mut Self {
+        self.engine.review(self.now);
+        self.engine.step_handover(Input::Tick, self.now);
+        self.engine.step_handover(Input::Read(pending), self.now);
+        self
+    }
+
+    pub fn is_saving(&self) -> bool {
+        matches!(self.engine.handover, StateMachine::Saving(..))
+    }
+
+    pub fn commit(&mut self) -> Option<Raise> {
+        let action = self.engine.step_handover(Input::Saved(true), self.now)?;
+        if let Action::Raise(raise) = action { Some(raise) } else { None }
+    }
+
+    /// Keeps only what the state file does, and what a start finds out again.
+    pub fn restart(&mut self) -> &mut Self {
+        let saved = serde_json::to_string(&self.engine.state).unwrap();
+        let autoscaler = self.engine.state.autoscaler.clone();
+        self.engine.state = State { autoscaler, ..serde_json::from_str(&saved).unwrap() };
+        self
+    }
+
+    /// Two nodes of every group would place these pods.
+    pub fn everything_for(&self, pods: Range<u32>) -> ScaleUpRequest {
+        let groups = self.engine.state.groups.keys();
+        request(&groups.map(|id| (id.as_ref(), 2, pods.clone())).collect::<Vec<_>>())
+    }
+
+    pub fn answer(&mut self, request: ScaleUpRequest) -> Vec<String> {
+        self.engine.answer(request, self.now).picks.iter().map(ToString::to_string).collect()
+    }
+
+    pub fn ask_for(&mut self, pods: Range<u32>) -> Vec<String> {
+        self.answer(self.everything_for(pods))
+    }
+
+    pub fn ask(&mut self) -> Vec<String> {
+        self.ask_for(0..4)
+    }
+
+    pub fn ranking(&self, request: &ScaleUpRequest) -> Vec<Ranked> {
+        self.picker().rank(request)
+    }
+
+    pub fn ranked(&self, id: &str) -> Ranked {
+        let ranking = self.ranking(&self.everything_for(0..4));
+        ranking.into_iter().find(|one| one.group == GroupId::from(id)).unwrap()
+    }
+
+    pub fn verdict(&self, id: &str) -> &'static str {
+        self.ranked(id).verdict()
+    }
+}

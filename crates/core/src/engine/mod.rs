@@ -1,0 +1,263 @@
+//! The [`Engine`] owns the state. Whatever happens goes in through one of its methods, with the
+//! time; replies, [`Action`]s and [`EngineEvent`]s come out as data. The server and the simulator
+//! drive the same one.
+
+mod decision;
+pub mod doctor;
+mod event;
+#[cfg(test)]
+pub(crate) mod fixtures;
+mod kube_event;
+mod nodes;
+mod polling;
+mod reads;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use decision::Decision;
+pub use event::EngineEvent;
+use jiff::Timestamp;
+pub use kube_event::{KubeEvent, Throttle};
+pub use nodes::RebalanceStatus;
+use polling::Schedule;
+
+use crate::handover::{Action, Input, RaiseRule, StateMachine};
+use crate::model::{
+    AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, ScaleUpRequest, Scope,
+    ScopeKind, TimestampExt, brief,
+};
+use crate::pick::Picker;
+use crate::settings::{HandoverMode, Settings};
+use crate::state::{Consequence, State};
+
+const MAX_DECISIONS: usize = 50;
+
+#[derive(Debug, Default)]
+pub struct Engine {
+    state: State,
+    settings: Settings,
+    handover: StateMachine,
+    schedule: Schedule,
+    /// `None` while nothing is planned for running nodes.
+    rebalance: Option<RebalanceStatus>,
+    /// Newest first.
+    decisions: VecDeque<Arc<Decision>>,
+    events: Vec<EngineEvent>,
+    announced: Option<RaiseRule>,
+    reviewed_at: Option<Timestamp>,
+}
+
+impl Engine {
+    pub fn new(state: State, settings: Settings) -> Self {
+        Self { state, settings, ..Self::default() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Newest first.
+    pub fn decisions(&self) -> impl Iterator<Item = &Arc<Decision>> {
+        self.decisions.iter()
+    }
+
+    /// Returns whether they differ from those before.
+    pub fn configure(&mut self, settings: Settings) -> bool {
+        std::mem::replace(&mut self.settings, settings) != self.settings
+    }
+
+    /// What our own flags say of cluster-autoscaler, before anything has been read of it.
+    pub fn assume_autoscaler(&mut self, autoscaler: AutoscalerInfo) {
+        self.state.autoscaler = autoscaler;
+    }
+
+    /// A request came in the byte fields, or in the older ones.
+    pub fn request_format(&mut self, byte_fields: bool) {
+        self.state.autoscaler.sends_bytes = byte_fields;
+    }
+
+    pub fn picker(&self, now: Timestamp) -> Picker<'_> {
+        Picker { state: &self.state, settings: &self.settings, now }
+    }
+
+    /// Takes the hand-over one step on, and returns what to do next.
+    pub fn step_handover(&mut self, input: Input, now: Timestamp) -> Option<Action> {
+        if matches!(input, Input::Read(_)) {
+            self.review(now);
+        }
+        let next = self.handover.step(input, &mut self.state, &self.settings, now);
+        let report = |(failed, outcome)| EngineEvent::Handover { failed, outcome };
+        next.map_err(|ended| self.events.extend(ended.map(report))).ok()
+    }
+
+    pub fn take_events(&mut self) -> Vec<EngineEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn answer(&mut self, mut request: ScaleUpRequest, now: Timestamp) -> Arc<Decision> {
+        let asked = request.pods.iter().map(|pod| pod.key).collect();
+        if self.state.cancel_unsent(&asked) {
+            self.events.push(EngineEvent::RaiseCancelled);
+        }
+        let consequences = self.state.scale_ups.asked(&asked, &self.state.groups);
+        self.follow(consequences, now);
+        self.state.waits.asked(&request, &self.state.groups, &self.settings, now);
+
+        let mut ranking = self.picker(now).rank(&request);
+        let reply = self.picker(now).reply(&mut ranking, &request);
+        let decision = Arc::new(Decision {
+            at: now,
+            pods: request.pods.len(),
+            ranking,
+            hold: reply.as_ref().err().copied(),
+            picks: reply.into_iter().flatten().map(|one| one.group).collect(),
+            observed: self.settings.writes.is_read_only(),
+            raised: None,
+        });
+
+        let named: Vec<_> = decision.reply().map(|one| one.group.clone()).collect();
+        if !named.is_empty() {
+            for candidate in &mut request.candidates {
+                candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
+            }
+            self.state.waits.answered(&request.keys(&request.placed_by(&named)));
+            let spot_failed = self.picker(now).spot_has_failed(&request, &decision.ranking);
+            self.state.scale_ups.replied(request, named, spot_failed, &self.state.groups, now);
+        }
+        self.decisions.truncate(MAX_DECISIONS - 1);
+        self.decisions.push_front(Arc::clone(&decision));
+        self.events.push(EngineEvent::Replied(Arc::clone(&decision)));
+        decision
+    }
+
+    /// At an operator's word, forgets what stands against one group, or all. Returns the backoffs
+    /// that this ends, or `None` if there is no such group.
+    pub fn clear(&mut self, only: Option<&GroupId>, now: Timestamp) -> Option<Vec<Scope>> {
+        if only.is_some_and(|id| !self.state.groups.contains_key(id)) {
+            return None;
+        }
+        let mut ended = Vec::new();
+        for (_, tracked) in
+            self.state.groups.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == *id))
+        {
+            tracked.clear(now);
+            self.state.interruptions.clear(&tracked.group.id);
+            ended.extend(self.state.backoffs.clear(&tracked.group, now));
+        }
+        self.events.extend(ended.iter().cloned().map(EngineEvent::BackoffCleared));
+        Some(ended)
+    }
+
+    /// Lets time pass.
+    pub fn review(&mut self, now: Timestamp) {
+        for (asked_at, group) in self.state.scale_ups.take_raised() {
+            let Some(decision) = self.decisions.iter_mut().find(|decision| decision.at == asked_at)
+            else {
+                continue;
+            };
+            Arc::make_mut(decision).raised = Some(group.clone());
+            self.events.push(EngineEvent::Raised { group, after: Arc::clone(decision) });
+        }
+        let State { scale_ups, groups, ready, autoscaler, .. } = &mut self.state;
+        let consequences =
+            scale_ups.review(groups, ready.as_ref(), &autoscaler.flags, &self.settings, now);
+        self.follow(consequences, now);
+
+        let since = self.reviewed_at.replace(now).unwrap_or(now);
+        let ended =
+            self.state.backoffs.iter().filter(|(_, one)| since < one.until && one.until <= now);
+        self.events.extend(ended.map(|(scope, _)| EngineEvent::BackoffEnded(scope.clone())));
+        self.state.backoffs.forget(&self.settings, now);
+        self.state.waits.forget(&self.state.autoscaler.flags, now);
+        self.state.interruptions.forget(&self.settings, now);
+        self.state.fallbacks.forget(&self.state.groups);
+
+        let rule = RaiseRule::under(&self.state.autoscaler);
+        if self.settings.handover_mode() != HandoverMode::Off
+            && self.announced.replace(rule) != Some(rule)
+        {
+            self.events.push(EngineEvent::RuleInForce(rule));
+        }
+    }
+
+    fn fail(&mut self, id: &GroupId, failure: LaunchFailure, now: Timestamp) {
+        let Some(tracked) = self.state.groups.get_mut(id) else { return };
+        let newest = tracked.note(&failure);
+        let recorded = self.state.backoffs.record(tracked, &failure, &self.settings);
+        // An old failure whose backoff has been forgotten is recorded anew at each read.
+        if !(newest || recorded && now.after(failure.at) < self.settings.forget_after) {
+            return;
+        }
+        let consequences = self.state.scale_ups.failed(&tracked.group, &failure, now);
+        let tracked = tracked.clone();
+        let (exclusion, _) = self.picker(now).launch_evidence(&tracked, 1);
+        let skipped_for = exclusion.and_then(|why| why.until()).map(|until| until.after(now));
+        self.events.push(EngineEvent::Failed { group: id.clone(), failure, skipped_for });
+        self.follow(consequences, now);
+    }
+
+    fn filled(&mut self, group: &GroupId, pods: &[PodKey], raised_at: Timestamp) {
+        let waits = pods.iter().filter_map(|pod| self.state.waits.of(*pod));
+        if let Some(since) =
+            waits.filter(|wait| wait.failed_attempts > 0).map(|wait| wait.since).min()
+        {
+            self.events.push(EngineEvent::FailedOver {
+                group: group.clone(),
+                after: raised_at.after(since),
+            });
+        }
+        self.state.waits.served(pods);
+        self.state.backoffs.retract_timeout(group);
+        if self
+            .state
+            .groups
+            .get_mut(group)
+            .is_some_and(|tracked| std::mem::take(&mut tracked.failing))
+        {
+            self.events.push(EngineEvent::Recovered(group.clone()));
+        }
+    }
+
+    fn follow(&mut self, consequences: Vec<Consequence>, now: Timestamp) {
+        for consequence in consequences {
+            match consequence {
+                Consequence::NeverTried(pods) => self.state.waits.never_tried(&pods),
+                Consequence::SpotFailed(group, pods) => {
+                    let tracked = self.state.groups.get(&group);
+                    let machines = tracked.into_iter().flat_map(|tracked| tracked.group.machines());
+                    let families = machines.map(|machine| machine.family.clone()).collect();
+                    self.state.waits.spot_failed(&pods, &families);
+                }
+
+                Consequence::Filled { group, pods, raised_at, fallbacks } => {
+                    self.filled(&group, &pods, raised_at);
+                    if !fallbacks.is_empty() {
+                        self.events.push(EngineEvent::FellBack {
+                            group: group.clone(),
+                            nodes: fallbacks.len(),
+                        });
+                        self.state.fallbacks.add(&group, fallbacks);
+                    }
+                }
+                Consequence::TimedOut(group) => {
+                    let timeout = brief(self.settings.launch_timeout);
+                    let failure = LaunchFailure {
+                        at: now,
+                        message: format!("raised, but no node came within {timeout}"),
+                        diagnosis: Diagnosis::new(FailureClass::Timeout, ScopeKind::Group),
+                        lingers: true,
+                    };
+                    self.fail(&group, failure, now);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

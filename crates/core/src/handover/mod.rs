@@ -1,0 +1,17 @@
+//! Hand-over: when a raise fails, raise the request's next best option ourselves.
+//!
+//! The [`StateMachine`] plans one raise, records it, has it saved, and only then has it sent. Since
+//! cluster-autoscaler doesn't know of it, [`reply`](crate::pick::Picker::reply) holds until it does.
+//! docs/handover.md has the rules and the races that remain.
+
+mod intent;
+mod machine;
+mod plan;
+mod rule;
+
+pub use machine::*;
+pub use plan::{DeclineReason, Raise};
+pub use rule::RaiseRule;
+
+#[cfg(test)]
+mod tests;

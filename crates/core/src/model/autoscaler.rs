@@ -1,0 +1,128 @@
+//! What we know of the cluster-autoscaler that calls us, and what follows from it.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use super::{GroupId, Timing};
+
+/// Cluster-autoscaler writes right after our reply, with retries. After this, no write is coming.
+pub const WRITE_WINDOW: Duration = Duration::from_secs(20);
+/// Its default `--scale-down-utilization-threshold`: it leaves a node alone that is this full.
+pub const UTILIZATION_THRESHOLD: f64 = 0.5;
+/// Its default `--expendable-pods-priority-cutoff`.
+pub const EXPENDABLE_BELOW: i32 = -10;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AutoscalerInfo {
+    /// The defaults, unless its command line has been read.
+    pub flags: AutoscalerFlags,
+    pub release: Option<Release>,
+    /// Its last request used the byte fields, which came with 1.34.2.
+    pub sends_bytes: bool,
+    /// It is known to spread a scale-up over groups that we left out of the reply.
+    pub balances: bool,
+    /// It reads our ranking from a config map instead.
+    pub never_asks: bool,
+    /// Maximum sizes that override the cloud's; `None` unless its command line has been read.
+    pub maxima: Option<BTreeMap<GroupId, u32>>,
+}
+
+impl AutoscalerInfo {
+    /// Whether an empty reply means "don't scale up", rather than "no preference".
+    pub fn honours_holds(&self) -> bool {
+        self.release.map_or(self.sends_bytes, Release::honours_holds)
+    }
+
+    /// Whether it is known to count nodes that it didn't ask for as upcoming.
+    pub fn counts_our_nodes(&self) -> bool {
+        self.release.is_some_and(Release::counts_others_nodes)
+    }
+
+    /// Whether our replies can keep it from writing to a group.
+    pub fn can_be_steered(&self) -> bool {
+        self.honours_holds() && !self.balances
+    }
+}
+
+/// Its timings, from which all of ours that wait for it follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AutoscalerFlags {
+    pub scan_interval: Duration,
+    pub max_node_provision_time: Duration,
+    pub node_group_backoff: Timing,
+    pub scale_down_unneeded_time: Duration,
+    /// How long it keeps the groups' sizes, which no flag sets.
+    pub cache_ttl: Duration,
+}
+
+impl Default for AutoscalerFlags {
+    fn default() -> Self {
+        let minutes = Duration::from_mins;
+        Self {
+            scan_interval: Duration::from_secs(10),
+            max_node_provision_time: minutes(15),
+            node_group_backoff: Timing { initial: minutes(5), max: minutes(30) },
+            scale_down_unneeded_time: minutes(10),
+            cache_ttl: minutes(1),
+        }
+    }
+}
+
+impl AutoscalerFlags {
+    /// How long its cached size may lack a raise of ours, with room for our write.
+    pub fn stale_for(&self) -> Duration {
+        self.cache_ttl + self.scan_interval + Duration::from_secs(10)
+    }
+
+    /// How long after our watch its loop may see a node become Ready.
+    pub fn sees_nodes_within(&self) -> Duration {
+        self.scan_interval + Duration::from_secs(5)
+    }
+
+    /// How long after a failed launch its status may report it.
+    pub fn reports_within(&self) -> Duration {
+        self.cache_ttl * 4
+    }
+
+    /// How long a launch that brings nothing may stay open. Gardener allows five minutes more than
+    /// the default, in flags that we can't read.
+    pub fn times_out_within(&self) -> Duration {
+        self.max_node_provision_time + Duration::from_mins(10)
+    }
+}
+
+/// The minor version: 36 for 1.36.1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release(pub u32);
+
+impl Release {
+    /// The latest that the simulator has been calibrated against.
+    pub const LATEST: Self = Self(36);
+
+    pub fn honours_holds(self) -> bool {
+        self.0 >= 32
+    }
+
+    /// Whether it leaves status taints out of its group templates.
+    pub fn ignores_status_taints(self) -> bool {
+        self.0 >= 29
+    }
+
+    pub fn counts_others_nodes(self) -> bool {
+        self.0 < 36
+    }
+}
+
+impl FromStr for Release {
+    type Err = &'static str;
+
+    /// Also reads image tags, such as `v1.36.1-build.2`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rest = text.trim().trim_start_matches('v').strip_prefix("1.");
+        let minor = rest.and_then(|rest| rest.split(['.', '-', '+']).next()?.parse().ok());
+        // A vendor's own "1.2.0" is no release that has this protocol.
+        let release = minor.filter(|minor| *minor >= 24).map(Self);
+        release.ok_or("write a cluster-autoscaler release from 1.24 on, such as 1.36.1")
+    }
+}

@@ -1,0 +1,129 @@
+//! How cluster-autoscaler was started, as its pod shows.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{AutoscalerFlags, GroupId, Release, parse_duration};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CommandLine {
+    pub image: String,
+    /// Where its container has volumes.
+    pub mounts: Vec<String>,
+    /// `AZURE_ENABLE_VMSS_ETAG` is true.
+    pub azure_etag: bool,
+    words: Vec<String>,
+}
+
+impl CommandLine {
+    /// Splits on spaces too, for a command that goes through a shell.
+    pub fn new(image: &str, arguments: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let mut words = Vec::new();
+        for argument in arguments {
+            let parts = argument.as_ref().split_whitespace();
+            words.extend(parts.map(|word| word.replace(['"', '\''], "")));
+        }
+        Self { image: image.to_owned(), words, ..Self::default() }
+    }
+
+    pub fn is_autoscaler(&self) -> bool {
+        self.image.contains("cluster-autoscaler")
+            || ["--grpc-expander-url", "--cloud-provider"]
+                .iter()
+                .any(|flag| self.value(flag).is_some())
+    }
+
+    /// The last one counts, as it does for cluster-autoscaler.
+    pub fn value(&self, flag: &str) -> Option<&str> {
+        self.values(flag).last()
+    }
+
+    pub fn release(&self) -> Option<Release> {
+        self.image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
+    }
+
+    pub fn balances(&self) -> bool {
+        let mut values =
+            self.words.iter().filter_map(|word| word.strip_prefix("--balance-similar-node-groups"));
+        values
+            .next_back()
+            .is_some_and(|value| !matches!(&*value.to_lowercase(), "=false" | "=f" | "=0"))
+    }
+
+    /// One that can't be read, as where it comes from a variable, keeps its default.
+    pub fn flags(&self) -> AutoscalerFlags {
+        let mut flags = AutoscalerFlags::default();
+        for (timing, flag) in [
+            (&mut flags.scan_interval, "--scan-interval"),
+            (&mut flags.max_node_provision_time, "--max-node-provision-time"),
+            (&mut flags.node_group_backoff.max, "--max-node-group-backoff-duration"),
+        ] {
+            let given = self.value(flag).and_then(parse_duration);
+            *timing = given.map_or(*timing, |given| given.min(Duration::from_hours(24)));
+        }
+        flags
+    }
+
+    /// From `--nodes=MIN:MAX:NAME`. `None` if one can't be read, as where it comes from a variable.
+    pub fn maxima(&self) -> Option<BTreeMap<GroupId, u32>> {
+        let maximum = |spec: &str| {
+            let mut parts = spec.splitn(3, ':').skip(1);
+            let max = parts.next()?.parse().ok()?;
+            Some((parts.next().filter(|name| !name.contains('$'))?.into(), max))
+        };
+        self.values("--nodes").map(maximum).collect()
+    }
+
+    fn values(&self, flag: &str) -> impl Iterator<Item = &str> {
+        self.words.iter().enumerate().filter_map(move |(index, word)| {
+            match word.strip_prefix(flag)? {
+                "" => self.words.get(index + 1).map(String::as_str),
+                rest => rest.strip_prefix('='),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_release_is_the_images_tag_or_unknown() {
+        let images = [
+            "host:5000/ca:v1.36.1",
+            "ca:1.32.0-eks.1@sha256:00",
+            "ca:latest",
+            "ca@sha256:1.33",
+            "host:5000/ca",
+            "ca:v1.2.0",
+        ];
+        let releases =
+            images.map(|image| CommandLine::new(image, [""]).release().map(|release| release.0));
+        assert_eq!(releases, [Some(36), Some(32), None, None, None, None]);
+    }
+
+    #[test]
+    fn flags_are_read_in_both_spellings_and_through_a_shell() {
+        let shell = CommandLine::new(
+            "",
+            ["sh", "-c", "ca --nodes=0:5:a --nodes '1:9:b' --balance-similar-node-groups"],
+        );
+        assert_eq!(
+            (shell.balances(), shell.maxima()),
+            (true, Some([("a".into(), 5), ("b".into(), 9)].into()))
+        );
+        let indirect =
+            CommandLine::new("", ["--balance-similar-node-groups=false", "--nodes=0:$(MAX):a"]);
+        assert_eq!((indirect.balances(), indirect.maxima()), (false, None));
+    }
+
+    #[test]
+    fn our_timings_follow_its_flags() {
+        let stale_for = |flag| CommandLine::new("", [flag]).flags().stale_for().as_secs();
+        assert_eq!(
+            ["", "--scan-interval=1m0s", "--scan-interval=$(X)"].map(stale_for),
+            [80, 130, 80]
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! A Kubernetes Node, and what we write on it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
+
+use super::{CapacityType, InstanceId, Labels, ResourceList, Taint};
+
+/// Cluster-autoscaler leaves taints with this prefix out of its group templates.
+pub const DRAIN_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/spot-expander";
+pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+/// The key of a label, and of the taint for spot nodes.
+pub const CAPACITY_TYPE: &str = "spot-expander.io/capacity-type";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub instance: Option<InstanceId>,
+    pub created: Timestamp,
+    pub labels: Arc<Labels>,
+    /// All but that of a drain.
+    pub taints: Vec<Taint>,
+    pub allocatable: ResourceList,
+    /// Ready, and not cordoned.
+    pub open: bool,
+    /// It carries notice that the cloud is about to take it.
+    pub on_notice: bool,
+    /// What someone else has set `scale-down-disabled` to.
+    pub pinned: Option<bool>,
+    pub marks: NodeMarks,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Cluster-autoscaler has found it unneeded.
+    pub fn is_unneeded(&self) -> bool {
+        self.has_taint("DeletionCandidateOfClusterAutoscaler")
+    }
+
+    pub fn is_being_removed(&self) -> bool {
+        self.has_taint("ToBeDeletedByClusterAutoscaler")
+    }
+}
+
+/// All that we keep on a Node. It is the only record of a drain, so any process can go on with one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeMarks {
+    /// It was bought because spot had failed.
+    pub fallback: bool,
+    pub drain: Option<Drain>,
+    pub backoff: Option<DrainBackoff>,
+    pub taint: Option<TaintEffect>,
+    /// We set its `scale-down-disabled`.
+    pub held: bool,
+    pub label: Option<CapacityType>,
+    /// We tainted it as spot.
+    pub spot_taint: bool,
+}
+
+impl NodeMarks {
+    /// Only those that neither the scheduler nor cluster-autoscaler is held back by.
+    pub fn inert(&self) -> Self {
+        Self { drain: None, taint: None, held: false, spot_taint: false, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+pub enum TaintEffect {
+    /// A pod with nowhere else to go still gets the room.
+    PreferNoSchedule,
+    NoSchedule,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drain {
+    pub reason: DrainReason,
+    pub phase: Phase,
+    /// When it last made progress.
+    pub since: Timestamp,
+    /// The pods that were still to be evicted then.
+    pub left: usize,
+}
+
+/// Why a node is drained, the most urgent first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum DrainReason {
+    Interruption,
+    Return,
+    Consolidate,
+}
+
+impl DrainReason {
+    pub const ALL: [Self; 3] = [Self::Interruption, Self::Return, Self::Consolidate];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Phase {
+    /// Placeholders are getting room for its pods.
+    Reserving,
+    Evicting,
+    /// It is cluster-autoscaler's to remove.
+    Emptied,
+}
+
+/// Drains of this node that were given up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainBackoff {
+    pub count: u32,
+    pub until: Timestamp,
+    pub cause: String,
+}

@@ -1,0 +1,131 @@
+//! What cluster-autoscaler asks. Pods carry secrets, so nothing of a pod gets this far but a
+//! hash of its identity, one number for its size, and its patience.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::Hasher;
+use std::time::Duration;
+
+use fnv::FnvHasher;
+use serde::{Deserialize, Serialize};
+
+use super::GroupId;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScaleUpRequest {
+    /// Each pod once, however many candidates would place it.
+    pub pods: Vec<PendingPod>,
+    pub candidates: Vec<Candidate>,
+}
+
+/// Indices into [`ScaleUpRequest::pods`].
+pub type PodSet = roaring::RoaringBitmap;
+
+impl ScaleUpRequest {
+    pub fn candidate(&self, group: &GroupId) -> Option<&Candidate> {
+        self.candidates.iter().find(|candidate| candidate.group == *group)
+    }
+
+    pub fn pods_in<'a>(&'a self, set: &'a PodSet) -> impl Iterator<Item = &'a PendingPod> {
+        set.iter().filter_map(|index| self.pods.get(index as usize))
+    }
+
+    pub fn pods_where(&self, wanted: impl Fn(&PendingPod) -> bool) -> PodSet {
+        (0..).zip(&self.pods).filter(|(_, pod)| wanted(pod)).map(|(index, _)| index).collect()
+    }
+
+    pub fn keys(&self, set: &PodSet) -> Vec<PodKey> {
+        self.pods_in(set).map(|pod| pod.key).collect()
+    }
+
+    /// The pods that any of these groups would place.
+    pub fn placed_by(&self, groups: &[GroupId]) -> PodSet {
+        let candidates = self.candidates.iter().filter(|one| groups.contains(&one.group));
+        candidates.fold(PodSet::new(), |all, one| all | &one.pods)
+    }
+
+    /// The pending work in `set`, in vCPU equivalents.
+    pub fn work(&self, set: &PodSet) -> f64 {
+        // Summed as integers, so that the order of pods can't tip a comparison.
+        self.pods_in(set).map(|pod| u64::from(pod.work)).sum::<u64>().max(1) as f64 / 1000.0
+    }
+}
+
+/// One way to scale up: "`nodes` more in `group` would place `pods`".
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub group: GroupId,
+    /// At least one.
+    pub nodes: u32,
+    #[serde(with = "serde_with::As::<Indices>")]
+    pub pods: PodSet,
+    pub template: Template,
+    /// The mean weight of its pods' preferred node affinities that the template meets.
+    pub preference: u32,
+}
+
+impl Candidate {
+    /// With no pods yet, and no template.
+    pub fn new(group: GroupId, nodes: u32) -> Self {
+        Self { group, nodes, pods: PodSet::new(), template: Template::default(), preference: 0 }
+    }
+}
+
+serde_with::serde_conv!(
+    pub Indices,
+    PodSet,
+    |set: &PodSet| set.iter().collect::<Vec<u32>>(),
+    |indices: Vec<u32>| Ok::<_, std::convert::Infallible>(PodSet::from_iter(indices))
+);
+
+/// The node that cluster-autoscaler expects from a group.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    pub labels: BTreeMap<String, String>,
+    /// Its allocatable resources, as [`ResourceList::work`](super::ResourceList::work); zero if it came without any.
+    pub capacity: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PendingPod {
+    pub key: PodKey,
+    /// Its requests, as [`ResourceList::work`](super::ResourceList::work).
+    pub work: u32,
+    /// How long it would rather wait for spot than fall back.
+    #[serde(skip)]
+    pub patience: Option<Duration>,
+    /// It is one of ours, and nothing waits for it.
+    #[serde(skip)]
+    pub placeholder: bool,
+}
+
+impl PendingPod {
+    pub fn new(key: PodKey, work: u32) -> Self {
+        Self { key, work, patience: None, placeholder: false }
+    }
+}
+
+/// Tells a pod from others across requests and restarts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PodKey(u64);
+
+impl PodKey {
+    pub fn new(namespace: &[u8], name: &[u8], uid: &[u8]) -> Self {
+        let mut hasher = FnvHasher::default();
+        for part in [namespace, b"/", name, b"/", uid] {
+            hasher.write(part);
+        }
+        Self(hasher.finish())
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        u64::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for PodKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}

@@ -1,0 +1,64 @@
+//! Text for people.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+const LONGEST: usize = 600;
+
+/// Outside text as one bounded line that can't move a cursor, forge a log line or reverse itself.
+pub fn sanitize(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut line: String = text
+        .split(|c: char| c.is_control() || c.is_whitespace() || reorders(c))
+        .filter(|word| !word.is_empty())
+        .flat_map(|word| std::iter::once(' ').chain(word.chars()))
+        .skip(1)
+        .take(LONGEST)
+        .collect();
+    line.truncate(line.trim_end().len());
+    line
+}
+
+/// A duration in whole seconds, as the config file would spell it: `1m 30s`.
+pub fn brief(duration: Duration) -> String {
+    let seconds = i64::try_from(duration.as_secs()).unwrap_or(i64::MAX);
+    format!("{:#}", SignedDuration::from_secs(seconds))
+}
+
+/// "1 pod", "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Reads `90s`, `1m30s`, `1.5m` or `2 hours`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    text.trim().to_lowercase().parse::<SignedDuration>().ok()?.try_into().ok()
+}
+
+/// Reads `25%` as 0.25. The sign is required: a bare 0.5 could mean half, or half a percent.
+pub fn parse_percent(text: &str) -> Option<f64> {
+    let percent: f64 = text.trim().strip_suffix('%')?.trim().parse().ok()?;
+    (0.0..=100.0).contains(&percent).then_some(percent / 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_spaces() {
+        assert_eq!(sanitize(" no\n  - room\u{1b}[2J\u{202e}left\r\n"), "no - room [2J left");
+    }
+
+    #[test]
+    fn a_cut_between_words_leaves_no_space_for_a_second_cleaning_to_remove() {
+        let word = "x".repeat(LONGEST - 1);
+        assert_eq!(sanitize(&format!("{word} more")), word);
+    }
+
+    #[test]
+    fn long_text_is_cut_on_a_character() {
+        assert_eq!(sanitize(&"é".repeat(10_000)), "é".repeat(LONGEST));
+    }
+}

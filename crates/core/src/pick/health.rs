@@ -1,0 +1,171 @@
+//! Whether a group would launch.
+
+use std::time::Duration;
+
+use displaydoc::Display;
+use jiff::Timestamp;
+use strum::IntoStaticStr;
+
+use super::pricing::outbid;
+use super::{Basis, NodePrice, Picker};
+use crate::model::{
+    CapacityType, FailureClass, GroupId, HourlyPrice, InstanceTypeInfo, NodeGroup, Pool, Scope,
+    TimestampExt, brief,
+};
+use crate::state::GroupState;
+
+const FORECAST_LASTS: Duration = Duration::from_hours(1);
+
+/// Longer than a discovery round takes, even while throttled.
+const STALE_AFTER: Duration = Duration::from_mins(3);
+
+/// The one answer that replies, returns, `status` and the metrics all go by.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr, Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum GroupHealth {
+    /// eligible
+    #[strum(serialize = "eligible")]
+    Healthy,
+    /// {0}
+    Unverified(Doubt),
+    /// could not be read from the cloud
+    Unread,
+    /// {0}
+    #[strum(transparent)]
+    Excluded(Exclusion),
+}
+
+/// Why a group with nothing against it is still not known to be healthy. Pods that are waiting may
+/// try it; nothing that can wait does.
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+#[ignore_extra_doc_attributes]
+pub enum Doubt {
+    /// last read {0} ago
+    LastRead(String),
+    /// its failures could not be read
+    FailuresUnread,
+    /// cluster-autoscaler has it backed off
+    AutoscalerBackoff,
+}
+
+/// Why a group is not to be tried.
+#[derive(Clone, Debug, PartialEq, IntoStaticStr, Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Exclusion {
+    /// priced above the ceiling of {ceiling}
+    OverCeiling { ceiling: f64 },
+    /// backed off ({class}: {scope})
+    BackedOff { scope: Scope, class: FailureClass, until: Timestamp },
+    /// stuck below its desired size, and still failing
+    Stuck { until: Timestamp },
+    /// its price cap of {cap} is under the market's {market}
+    CapUnderMarket { cap: f64, market: f64 },
+    /// {0}
+    Suspended(String),
+}
+
+impl Exclusion {
+    /// Orders exclusions from the likeliest to launch after all to the least.
+    pub fn severity(&self) -> (u8, Option<Timestamp>) {
+        match self {
+            Self::OverCeiling { .. } => (0, None),
+            Self::BackedOff { until, .. } | Self::Stuck { until } => (1, Some(*until)),
+            Self::CapUnderMarket { .. } => (2, None),
+            Self::Suspended(_) => (3, None),
+        }
+    }
+
+    pub fn until(&self) -> Option<Timestamp> {
+        self.severity().1
+    }
+}
+
+impl GroupHealth {
+    pub fn exclusion(&self) -> Option<&Exclusion> {
+        if let Self::Excluded(exclusion) = self { Some(exclusion) } else { None }
+    }
+}
+
+impl Picker<'_> {
+    /// The health of a group for `nodes` more at this price, and the risk, from 0 to 1, of trying it.
+    pub(super) fn health(self, id: &GroupId, nodes: u32, price: NodePrice) -> (GroupHealth, f64) {
+        let (tracked, estimated) = (self.state.groups.get(id), price.basis == Basis::Estimated);
+        let (exclusion, risk) =
+            tracked.map(|of| self.launch_evidence(of, nodes)).unwrap_or_default();
+        let ceiling = self.settings.ceiling.map(HourlyPrice::get);
+        let ceiling = ceiling.filter(|ceiling| !estimated && price.hourly > *ceiling);
+        let unread = estimated && tracked.is_none_or(|tracked| tracked.group.launch.is_none());
+        let health = match exclusion.or(ceiling.map(|ceiling| Exclusion::OverCeiling { ceiling })) {
+            Some(exclusion) => GroupHealth::Excluded(exclusion),
+            None if unread => GroupHealth::Unread,
+            None => self.doubt(id).map_or(GroupHealth::Healthy, GroupHealth::Unverified),
+        };
+        (health, risk)
+    }
+
+    fn doubt(self, id: &GroupId) -> Option<Doubt> {
+        let Some(tracked) = self.state.groups.get(id) else { return Some(Doubt::FailuresUnread) };
+        let age = self.now.after(tracked.read_at);
+        if age > STALE_AFTER.max(self.settings.polling.groups * 3) {
+            Some(Doubt::LastRead(brief(age)))
+        } else if !tracked.failures_known {
+            Some(Doubt::FailuresUnread)
+        } else {
+            self.state.ca_status.get(id)?.backoff.as_ref().map(|_| Doubt::AutoscalerBackoff)
+        }
+    }
+
+    /// What stands against `nodes` more. Every market that they need must have one usable pool:
+    /// a cloud tries a group's other types and zones, but never swaps spot for on-demand.
+    pub fn launch_evidence(self, of: &GroupState, nodes: u32) -> (Option<Exclusion>, f64) {
+        let (Self { state, settings, now }, group) = (self, &of.group);
+        let mut exclusions = vec![
+            group.suspended.clone().map(Exclusion::Suspended),
+            of.stuck_until(now).map(|until| Exclusion::Stuck { until }),
+        ];
+        let mut risk = 0.0;
+        for (market, share) in group.split(group.size.desired, nodes) {
+            let pools: Vec<_> = group.pools(market).collect();
+            let mut ways: Vec<_> =
+                pools.iter().map(|(machine, pool)| Some((*machine, pool))).collect();
+            if ways.is_empty() {
+                ways.push(None);
+            }
+            let forecast = of
+                .availability
+                .filter(|(_, at)| market == CapacityType::Spot && now.after(*at) < FORECAST_LASTS);
+            let warned =
+                forecast.map_or(0.0, |(chance, _)| settings.availability_weight * (1.0 - chance));
+            let warned = match market {
+                CapacityType::Spot => {
+                    warned.max(state.interruptions.risk(&group.id, settings, now))
+                }
+                CapacityType::OnDemand => warned,
+            };
+            let risks =
+                ways.iter().map(|&way| state.backoffs.risk(group, way, settings, now).max(warned));
+            risk += risks.sum::<f64>() / ways.len() as f64 * f64::from(share) / f64::from(nodes);
+            let blocks: Option<Vec<_>> = ways.iter().map(|&way| self.block(group, way)).collect();
+            exclusions.push(blocks.and_then(|all| all.into_iter().min_by_key(Exclusion::severity)));
+        }
+        (exclusions.into_iter().flatten().max_by_key(Exclusion::severity), risk)
+    }
+
+    fn block(
+        self,
+        group: &NodeGroup,
+        pool: Option<(&InstanceTypeInfo, &Pool)>,
+    ) -> Option<Exclusion> {
+        let outbid =
+            pool.and_then(|(machine, pool)| outbid(&self.state.prices, group, machine, pool));
+        outbid.map(|(cap, market)| Exclusion::CapUnderMarket { cap, market }).or_else(|| {
+            let (scope, backoff) =
+                self.state.backoffs.against(group, pool).max_by_key(|(_, b)| b.until)?;
+            (self.now < backoff.until).then(|| Exclusion::BackedOff {
+                scope: scope.clone(),
+                class: backoff.class,
+                until: backoff.until,
+            })
+        })
+    }
+}

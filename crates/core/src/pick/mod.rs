@@ -1,0 +1,20 @@
+//! Which option to name.
+//!
+//! Each group has a [`GroupHealth`] and a price. [`Picker::rank`] orders a request's options by those and
+//! by how long its pods have been trying. [`Picker::reply`] makes an answer of that
+//! order, and [`priorities`] a config map.
+
+mod fallback;
+mod health;
+mod picker;
+mod pricing;
+pub mod priorities;
+mod rank;
+mod ranked;
+mod reply;
+
+pub use health::*;
+pub use picker::Picker;
+pub use pricing::{Basis, NodePrice};
+pub use ranked::*;
+pub use reply::Hold;

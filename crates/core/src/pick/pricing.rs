@@ -1,0 +1,191 @@
+//! What one node of a candidate costs. There is always an answer, and it says where it came from.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Candidate, CapacityType, Choice, INSTANCE_TYPE_LABEL, InstanceTypeInfo, Launch, NodeGroup,
+    Pool, PriceBook,
+};
+use crate::settings::{Adjustment, Settings};
+use crate::state::State;
+
+/// Spot as a fraction of on-demand, where only one of the two is known.
+const TYPICAL_SPOT_RATIO: f64 = 0.35;
+/// On-demand per hour for one vCPU's worth of node, where nothing is known but its size.
+const TYPICAL_CPU_PRICE: f64 = 0.032;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NodePrice {
+    pub hourly: f64,
+    pub basis: Basis,
+    /// When the oldest quote in it was read.
+    pub read_at: Option<Timestamp>,
+}
+
+/// From the firmest to the weakest. A blend takes the weakest of its parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    Quoted,
+    Configured,
+    Estimated,
+}
+
+impl NodePrice {
+    fn estimated(hourly: f64) -> Self {
+        Self { hourly, basis: Basis::Estimated, read_at: None }
+    }
+
+    fn times(self, factor: f64) -> Self {
+        Self { hourly: self.hourly * factor, ..self }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            hourly: self.hourly + other.hourly,
+            basis: self.basis.max(other.basis),
+            read_at: self.read_at.into_iter().chain(other.read_at).min(),
+        }
+    }
+
+    fn mean(prices: &[Self]) -> Option<Self> {
+        Some(prices.iter().copied().reduce(Self::plus)?.times(1.0 / prices.len() as f64))
+    }
+}
+
+pub struct Pricer<'a> {
+    pub state: &'a State,
+    pub settings: &'a Settings,
+    pub candidate: &'a Candidate,
+    /// The node's size in vCPU equivalents, for the last resort.
+    pub size: f64,
+}
+
+impl Pricer<'_> {
+    /// Averaged over the markets that the candidate's nodes would come from. Failures play no part
+    /// here: if a dry pool dropped out of the average, failing could make a group cheaper.
+    pub fn node_price(&self) -> NodePrice {
+        let group = self.state.group(&self.candidate.group);
+        let nodes = self.candidate.nodes;
+        let blend = group.and_then(|group| {
+            let launch = group.launch.as_ref()?;
+            let parts = group.split(group.size.desired, nodes).map(|(market, share)| {
+                self.in_market(group, launch, market).times(f64::from(share) / f64::from(nodes))
+            });
+            parts.reduce(NodePrice::plus)
+        });
+        blend.unwrap_or_else(|| self.by_size(CapacityType::OnDemand))
+    }
+
+    /// What one node costs on demand over the same machine on spot.
+    pub fn premium(&self) -> Option<f64> {
+        let group = &self.state.groups.get(&self.candidate.group)?.group;
+        let launch = group.launch.as_ref()?;
+        let price = |market| self.in_market(group, launch, market).hourly;
+        Some((price(CapacityType::OnDemand) - price(CapacityType::Spot)).max(0.0))
+    }
+
+    fn in_market(&self, group: &NodeGroup, launch: &Launch, market: CapacityType) -> NodePrice {
+        let outbid =
+            |machine, pool: &Pool| outbid(&self.state.prices, group, machine, pool).is_some();
+        let all_outbid = group.pools(market).all(|(machine, pool)| outbid(machine, &pool));
+        let node_weight = launch.machines.first().map_or(1, |machine| machine.weight);
+        let mut pools: Vec<_> = group
+            .pools(market)
+            .filter(|(machine, pool)| all_outbid || !outbid(machine, pool))
+            .filter_map(|(machine, pool)| {
+                let price = self.of_pool(launch, machine, &pool)?;
+                Some((
+                    pool.zone,
+                    price.times(f64::from(node_weight) / f64::from(machine.weight.max(1))),
+                ))
+            })
+            .collect();
+        // Beside real quotes, a missing one means that the type isn't sold in that zone.
+        if pools.iter().any(|(_, price)| price.basis != Basis::Estimated) {
+            pools.retain(|(_, price)| price.basis != Basis::Estimated);
+        }
+        let zones = pools.chunk_by(|a, b| a.0 == b.0).filter_map(|zone| {
+            let mut prices = zone.iter().map(|(_, price)| *price);
+            match launch.choice(market) {
+                Choice::Cheapest => prices.min_by(|a, b| a.hourly.total_cmp(&b.hourly)),
+                Choice::First => prices.next(),
+                Choice::Any => NodePrice::mean(&prices.collect::<Vec<_>>()),
+            }
+        });
+        NodePrice::mean(&zones.collect::<Vec<_>>()).unwrap_or_else(|| self.by_size(market))
+    }
+
+    fn of_pool(
+        &self,
+        launch: &Launch,
+        machine: &InstanceTypeInfo,
+        pool: &Pool,
+    ) -> Option<NodePrice> {
+        let book = &self.state.prices;
+        let quoted = book.of(pool, launch.os).map(|quote| NodePrice {
+            hourly: quote.hourly.get(),
+            basis: Basis::Quoted,
+            read_at: Some(quote.read_at),
+        });
+        let elsewhere = |market| {
+            let zones = book.across_zones(&pool.instance_type, launch.os, market);
+            let prices = zones.map(|(_, quote)| NodePrice::estimated(quote.hourly.get()));
+            NodePrice::mean(&prices.collect::<Vec<_>>())
+        };
+        let price = quoted.or_else(|| elsewhere(pool.market)).or_else(|| match pool.market {
+            CapacityType::Spot => {
+                Some(elsewhere(CapacityType::OnDemand)?.times(TYPICAL_SPOT_RATIO))
+            }
+            CapacityType::OnDemand => {
+                Some(elsewhere(CapacityType::Spot)?.times(1.0 / TYPICAL_SPOT_RATIO))
+            }
+        });
+        self.adjusted(price, machine.instance_type.as_ref(), pool.market)
+    }
+
+    fn by_size(&self, market: CapacityType) -> NodePrice {
+        let ratio = if market == CapacityType::Spot { TYPICAL_SPOT_RATIO } else { 1.0 };
+        let guess = NodePrice::estimated(self.size * TYPICAL_CPU_PRICE * ratio);
+        let label = self.candidate.template.labels.get(INSTANCE_TYPE_LABEL);
+        self.adjusted(Some(guess), label.map_or("", String::as_str), market).unwrap_or(guess)
+    }
+
+    fn adjusted(
+        &self,
+        price: Option<NodePrice>,
+        instance_type: &str,
+        market: CapacityType,
+    ) -> Option<NodePrice> {
+        let tags = self.state.groups.get(&self.candidate.group).map(|known| &known.group.tags);
+        let tagged = tags.and_then(|tags| {
+            tags.price.map(Adjustment::Hourly).or(tags.discount.map(Adjustment::Discount))
+        });
+        let mut rules = self.settings.price_rules.iter();
+        let rule = rules.find(|rule| rule.matches(self.candidate, instance_type, market));
+        let Some(adjustment) = tagged.or(rule.map(|rule| rule.adjustment)) else { return price };
+        match adjustment {
+            Adjustment::Hourly(hourly) => {
+                Some(NodePrice { hourly: hourly.get(), basis: Basis::Configured, read_at: None })
+            }
+            Adjustment::Discount(off) => price.map(|price| NodePrice {
+                basis: price.basis.max(Basis::Configured),
+                ..price.times(1.0 - off)
+            }),
+        }
+    }
+}
+
+/// The cap and the market price, where a real quote shows that the cap is too low.
+pub(super) fn outbid(
+    prices: &PriceBook,
+    group: &NodeGroup,
+    machine: &InstanceTypeInfo,
+    pool: &Pool,
+) -> Option<(f64, f64)> {
+    let launch = group.launch.as_ref().filter(|_| pool.market == CapacityType::Spot)?;
+    let cap = launch.price_cap?.get() * f64::from(machine.weight);
+    let market = prices.of(pool, launch.os)?.hourly.get();
+    (cap < market).then_some((cap, market))
+}

@@ -1,0 +1,235 @@
+//! Our ranking for cluster-autoscaler's priority expander, which gives us no request to go by.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::iter::repeat;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use regex::Regex;
+
+use super::ranked::Standing;
+use super::{Demotion, Picker, Ranked};
+use crate::model::{
+    Candidate, CapacityType, GroupId, PendingPod, PodKey, ScaleUpRequest, TimestampExt,
+};
+use crate::settings::Settings;
+use crate::state::State;
+
+/// Between writes that only prices call for.
+const REPRICE_EVERY: Duration = Duration::from_mins(5);
+/// For a group whose size is unknown, where no other's is known either.
+const SOME_SIZE: u32 = 6000;
+
+/// Best first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order(Vec<Level>);
+
+/// Groups that cluster-autoscaler may choose among.
+#[derive(Clone, Debug, PartialEq)]
+struct Level {
+    standing: Standing,
+    /// With the expected cost per unit of their own size.
+    groups: Vec<(GroupId, f64)>,
+}
+
+/// An operator's own priorities, highest first, matched as cluster-autoscaler does.
+#[derive(Debug, Default)]
+pub struct Tiers(Vec<Vec<Regex>>);
+
+impl Tiers {
+    pub fn new(priorities: BTreeMap<i64, Vec<String>>) -> Result<Self, regex::Error> {
+        let compile = |tier: Vec<String>| tier.iter().map(|name| Regex::new(name)).collect();
+        priorities.into_values().rev().map(compile).collect::<Result<_, _>>().map(Self)
+    }
+
+    fn of(&self, group: &GroupId) -> usize {
+        let names = |tier: &Vec<Regex>| tier.iter().any(|name| name.is_match(group.as_ref()));
+        self.0.iter().position(names).unwrap_or(self.0.len())
+    }
+}
+
+impl Order {
+    pub fn new(picker: Picker<'_>, theirs: &Tiers) -> Self {
+        let spent = budget_is_spent(picker);
+        let mut ranking = picker.rank(&one_node_each(picker.state));
+        let our_tiers = ranking.iter().map(|option| option.tier + 1).max().unwrap_or(1);
+        for option in ranking.iter_mut().filter(|option| option.is_usable()) {
+            option.tier += theirs.of(&option.group) * our_tiers;
+            option.demotion =
+                (spent && option.is_spot()).then_some(Demotion::OverBudget).or(option.demotion);
+        }
+        ranking.sort_by(Ranked::compare);
+
+        let (mut levels, mut rest) = (Vec::new(), &ranking[..]);
+        while let Some(best) = rest.first() {
+            let tied =
+                rest.iter().take_while(|option| option.ties_with(best, picker.settings)).count();
+            // Of groups that are all excluded, the likeliest to work still comes first.
+            let (level, worse) = rest.split_at(if best.is_usable() { tied.max(1) } else { 1 });
+            let groups = level.iter().map(|option| (option.group.clone(), option.expected));
+            levels.push(Level { standing: best.standing(), groups: groups.collect() });
+            rest = worse;
+        }
+        Self(levels)
+    }
+
+    /// A change of standing goes out at once. One of price has to be clear, and waits its turn.
+    pub fn supersedes(&self, published: &Self, age: Duration, settings: &Settings) -> bool {
+        let (now, then) = (self.by_group(), published.by_group());
+        if now.len() != then.len()
+            || now.iter().zip(&then).any(|(a, b)| (a.0, a.1.0) != (b.0, b.1.0))
+        {
+            return true;
+        }
+        let margin = 1.0 + 2.0 * settings.tie_tolerance.max(0.01);
+        let misordered = |levels: &[Level]| {
+            let mut dearest_so_far: f64 = 0.0;
+            levels.iter().any(|level| {
+                let costs = || level.groups.iter().filter_map(|(id, _)| Some(now.get(id)?.1));
+                dearest_so_far = costs().fold(dearest_so_far, f64::max);
+                !matches!(level.standing, Standing::Excluded(_))
+                    && costs().any(|cost| cost * margin < dearest_so_far)
+            })
+        };
+        age >= REPRICE_EVERY
+            && published.0.chunk_by(|a, b| a.standing == b.standing).any(misordered)
+    }
+
+    /// The config map's `priorities`. A group takes the highest that matches, so the catch-all has
+    /// to be the lowest of all.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        for (level, priority) in self.0.iter().zip((2..self.0.len() + 2).rev()) {
+            writeln!(text, "{priority}:").ok();
+            for (id, _) in &level.groups {
+                let pattern = serde_json::Value::from(format!("^{}$", regex::escape(id.as_ref())));
+                writeln!(text, "  - {pattern}").ok();
+            }
+        }
+        text + "1:\n  - \".*\"\n"
+    }
+
+    /// The groups of the first level.
+    pub fn best(&self) -> impl Iterator<Item = &GroupId> {
+        self.0.iter().take(1).flat_map(|level| &level.groups).map(|(id, _)| id)
+    }
+
+    fn by_group(&self) -> BTreeMap<&GroupId, (Standing, f64)> {
+        let groups =
+            self.0.iter().flat_map(|level| level.groups.iter().zip(repeat(level.standing)));
+        groups.map(|((id, cost), standing)| (id, (standing, *cost))).collect()
+    }
+}
+
+/// Each group places one pod of its own size. An unknown size is taken as the median.
+fn one_node_each(state: &State) -> ScaleUpRequest {
+    let machines = state.groups.values().map(|tracked| tracked.group.machines().first());
+    let sizes = machines.map(|machine| machine.map_or(0, |machine| machine.capacity.work()));
+    let mut known: Vec<_> = sizes.clone().filter(|size| *size > 0).collect();
+    known.sort_unstable();
+    let typical = known.get(known.len() / 2).copied().unwrap_or(SOME_SIZE);
+    let nobody = PodKey::new(b"", b"", b"");
+    let option = |(id, pod)| Candidate { pods: [pod].into(), ..Candidate::new(id, 1) };
+    let candidates = state.groups.keys().cloned().zip(0..).map(option);
+    ScaleUpRequest {
+        pods: sizes
+            .map(|size| PendingPod::new(nobody, if size > 0 { size } else { typical }))
+            .collect(),
+        candidates: candidates.collect(),
+    }
+}
+
+/// We can't see pods, so the budget is the cluster's: spot groups that have failed since any group
+/// last gained a machine.
+fn budget_is_spent(Picker { state, settings, now }: Picker<'_>) -> bool {
+    // Failures further apart are no longer one scale-up's.
+    let streak = state.autoscaler.flags.times_out_within();
+    let growth = state.groups.values().filter_map(|tracked| tracked.grew_at);
+    let since = growth.fold(now.minus(streak), Timestamp::max);
+    let failed = state.groups.values().filter(|known| {
+        known.group.buys(CapacityType::Spot)
+            && known.last_failure.as_ref().is_some_and(|last| last.at > since)
+    });
+    failed.count() >= settings.attempts as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, spot};
+
+    fn scene() -> Scene {
+        let spot = [("a", 0.03), ("b", 0.04), ("c", 0.05)]
+            .map(|(id, price)| spot(id, &format!("{id}5.large"), "a", price));
+        Scene::new(spot.into_iter().chain([on_demand("od", 0.1)]))
+    }
+
+    fn order(scene: &Scene, theirs: &Tiers) -> Order {
+        Order::new(scene.picker(), theirs)
+    }
+
+    fn names(order: &Order) -> String {
+        let levels = order.0.iter().map(|level| {
+            level.groups.iter().map(|(id, _)| id.as_ref()).collect::<Vec<_>>().join("=")
+        });
+        levels.collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_dry_group_sinks_and_after_two_on_demand_leads_until_anything_launches() {
+        let (mut scene, none) = (scene(), Tiers::default());
+        assert_eq!(names(&order(scene.fail("a", NO_CAPACITY), &none)), "b c od a");
+        assert_eq!(names(&order(scene.wait(60).fail("b", NO_CAPACITY), &none)), "od c a b");
+        assert_eq!(
+            names(&order(scene.wait(60).resize("od", 2).launch("od", 2), &none)),
+            "c od a b"
+        );
+    }
+
+    #[test]
+    fn groups_are_compared_per_unit_of_their_own_size() {
+        let mut scene = scene();
+        for (id, capacity) in [("a", 2000), ("b", 2000), ("c", 8000)] {
+            scene.edit_launch(id, |launch| launch.machines[0].capacity.cpu = capacity);
+        }
+        assert_eq!(names(&order(&scene, &Tiers::default())), "c a b od");
+    }
+
+    #[test]
+    fn the_operators_tiers_are_the_outer_order_but_keep_no_dry_group_on_top() {
+        let theirs =
+            Tiers::new([(10, vec![".*".into()]), (50, vec!["^c".into(), "d".into()])].into())
+                .unwrap();
+        assert_eq!(names(&order(&scene(), &theirs)), "c od a b");
+        assert_eq!(names(&order(scene().fail("c", NO_CAPACITY), &theirs)), "od a b c");
+    }
+
+    #[test]
+    fn prices_that_wobble_cause_no_write_and_a_clear_change_waits_its_turn() {
+        let at = |price| {
+            order(
+                &Scene::new([spot("a", "m5.large", "a", 0.04), spot("b", "c5.large", "a", price)]),
+                &Tiers::default(),
+            )
+        };
+        let writes = |price, minutes| {
+            at(price).supersedes(&at(0.042), Duration::from_mins(minutes), &Settings::default())
+        };
+        assert_eq!(
+            [writes(0.038, 60), writes(0.05, 60), writes(0.03, 1), writes(0.03, 5)],
+            [false, false, false, true]
+        );
+    }
+
+    #[test]
+    fn an_id_matches_itself_alone_whatever_it_holds() {
+        let id = "https://x/a.b+(c)|\"d\": #e";
+        let text = order(&Scene::new([on_demand(id, 0.1)]), &Tiers::default()).render();
+        let read = Tiers::new(serde_saphyr::from_str(&text).unwrap()).unwrap();
+        assert_eq!(
+            [id, &format!("{id}-2"), &id.replace('.', "-")].map(|name| read.of(&name.into())),
+            [0, 1, 1]
+        );
+    }
+}

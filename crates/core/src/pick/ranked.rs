@@ -1,0 +1,126 @@
+//! One option of a request, and the one order of options.
+
+use std::cmp::Ordering;
+
+use displaydoc::Display;
+use jiff::Timestamp;
+use strum::{IntoStaticStr, VariantNames};
+
+use super::{GroupHealth, NodePrice};
+use crate::model::{GroupId, PodSet};
+use crate::settings::Settings;
+
+/// One candidate with its arithmetic.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranked {
+    pub group: GroupId,
+    pub nodes: u32,
+    pub spot_nodes: u32,
+    pub pods: PodSet,
+    /// In vCPU equivalents.
+    pub work: f64,
+    pub price: NodePrice,
+    pub risk: f64,
+    /// Per hour and unit of work, risk included.
+    pub expected: f64,
+    pub tier: usize,
+    pub health: GroupHealth,
+    pub demotion: Option<Demotion>,
+}
+
+/// Why these pods should rather not have it, whatever its group's health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Demotion {
+    /// on-demand at an estimated price, so behind usable spot
+    Unpriced,
+    /// its family has just failed these pods
+    SameFamily,
+    /// these pods have waited past its tier's time limit
+    TierExpired,
+    /// these pods have used up their budget for spot
+    OverBudget,
+    /// {0}
+    #[strum(transparent)]
+    Held(HoldCause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Display, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum HoldCause {
+    /// nodes that we raised for these pods are on their way
+    NodesComing,
+    /// cluster-autoscaler could write a stale size over a raise of ours
+    JustRaised,
+    /// these pods would rather wait for spot
+    WaitingForSpot,
+    /// our placeholders get only healthy spot, only once, and only after real pods
+    Placeholders,
+}
+
+/// What outranks cost, most significant first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Preferred { tier: usize, doubt: u8 },
+    Deferred { tier: usize },
+    Excluded((u8, Option<Timestamp>)),
+}
+
+impl Ranked {
+    /// Whether any of its nodes would be spot.
+    pub fn is_spot(&self) -> bool {
+        self.spot_nodes > 0
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.health.exclusion().is_none()
+    }
+
+    /// Whether only cost and tier decide its place.
+    pub fn is_eligible(&self) -> bool {
+        matches!(self.standing(), Standing::Preferred { doubt: 0, .. })
+    }
+
+    /// Whether it lost on something other than cost or tier.
+    pub fn is_passed_over(&self) -> bool {
+        !self.is_eligible() && self.demotion != Some(Demotion::Unpriced)
+    }
+
+    /// In a word.
+    pub fn verdict(&self) -> &'static str {
+        self.demotion.map_or((&self.health).into(), Into::into)
+    }
+
+    /// The same, in full.
+    pub fn reason(&self) -> String {
+        self.demotion.map_or(self.health.to_string(), |demotion| demotion.to_string())
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        let (tier, doubt) = (self.tier, |doubt| Standing::Preferred { tier: self.tier, doubt });
+        match (self.demotion, &self.health) {
+            (Some(Demotion::SameFamily), _) => doubt(1),
+            (Some(Demotion::Unpriced), _) => doubt(2),
+            (Some(_), _) => Standing::Deferred { tier },
+            (None, GroupHealth::Healthy | GroupHealth::Unverified(_)) => doubt(0),
+            (None, GroupHealth::Unread) => doubt(3),
+            (None, GroupHealth::Excluded(exclusion)) => Standing::Excluded(exclusion.severity()),
+        }
+    }
+
+    pub(super) fn compare(&self, other: &Self) -> Ordering {
+        (self.standing().cmp(&other.standing()))
+            .then(self.expected.total_cmp(&other.expected))
+            .then_with(|| self.group.cmp(&other.group))
+    }
+
+    /// Whether it is close enough to a better one that another expander may as well choose.
+    pub(super) fn ties_with(&self, best: &Self, settings: &Settings) -> bool {
+        // Risk draws spot's cost towards on-demand's, which doesn't make them equally good buys.
+        let retrying_spot = best.is_spot() && best.risk > 0.0;
+        let limit = best.expected * (1.0 + settings.tie_tolerance);
+        self.standing() == best.standing()
+            && (self.is_spot() || !retrying_spot)
+            && (self.health == GroupHealth::Unread || self.expected <= limit)
+    }
+}

@@ -1,0 +1,175 @@
+//! From a ranking to a reply, which is empty only for a deliberate and bounded hold.
+
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Demotion, GroupHealth, HoldCause, Picker, Ranked};
+use crate::model::{PodKey, PodSet, ScaleUpRequest, TimestampExt};
+use crate::state::{Attempt, GRACE, Outcome, State};
+
+/// New pods wait this long behind held ones at most.
+const MIXED_HOLD: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub cause: HoldCause,
+    /// When it ends at the latest.
+    pub until: Timestamp,
+}
+
+impl Picker<'_> {
+    /// Marks the options that must not be taken now. Returns those to name, or the hold to make.
+    pub fn reply(
+        self,
+        ranking: &mut [Ranked],
+        request: &ScaleUpRequest,
+    ) -> Result<Vec<Ranked>, Hold> {
+        let (Self { state, settings, now }, covered) = (self, self.covered_pods());
+        let can_hold = state.autoscaler.honours_holds();
+        let real = request.pods_where(|pod| !pod.placeholder);
+        let provided_for = LazyCell::new(|| self.placeholders_provided_for());
+        let mut first_hold = None;
+        for option in ranking.iter_mut() {
+            let coming = self.coming(option, request, &covered).filter(|until| now < *until);
+            let raised =
+                state.raises.unknown_to_autoscaler(&option.group, &state.autoscaler.flags, now);
+            // With no way to hold, the least harm is for it to write, from its stale cache, a size that
+            // is at least ours.
+            if !can_hold
+                && coming.is_some()
+                && raised.is_some_and(|(ours, _)| ours <= option.nodes)
+                && option.is_usable()
+            {
+                return Ok(vec![option.clone()]);
+            }
+            let waiting =
+                (!option.is_spot()).then(|| self.waits_for_spot_until(request, &option.pods));
+            let unwanted = !option.pods.is_empty()
+                && option.pods.is_disjoint(&real)
+                && (!real.is_empty()
+                    || option.health != GroupHealth::Healthy
+                    || option.spot_nodes < option.nodes
+                    || request.pods_in(&option.pods).any(|pod| provided_for.contains(&pod.key)));
+            let holds = [
+                (HoldCause::NodesComing, coming.filter(|_| can_hold)),
+                (HoldCause::JustRaised, raised.map(|(_, until)| until)),
+                (HoldCause::WaitingForSpot, waiting.flatten()),
+                (HoldCause::Placeholders, unwanted.then(|| now.plus(settings.reserve_timeout()))),
+            ];
+            if let Some(hold) =
+                holds.into_iter().find_map(|(cause, until)| Some(Hold { cause, until: until? }))
+            {
+                // Real pods are never held for a placeholder's sake.
+                if hold.cause != HoldCause::Placeholders || real.is_empty() {
+                    first_hold.get_or_insert(hold);
+                }
+                option.demotion = Some(Demotion::Held(hold.cause));
+            }
+        }
+        let is_free = |option: &&Ranked| !matches!(option.demotion, Some(Demotion::Held(_)));
+        let free: Vec<_> = ranking.iter().filter(is_free).cloned().collect();
+        match first_hold {
+            Some(hold) if can_hold && !free.iter().any(Ranked::is_usable) => Err(hold),
+            _ if free.is_empty() => Ok(ranking.iter().take(1).cloned().collect()),
+            _ => Ok(self.winners(free, request)),
+        }
+    }
+
+    /// Until when the option is held for pods that we have bought nodes for. It is taken whole, so
+    /// any other pods in it wait too, but not for long.
+    fn coming(
+        self,
+        option: &Ranked,
+        request: &ScaleUpRequest,
+        covered: &HashMap<PodKey, Timestamp>,
+    ) -> Option<Timestamp> {
+        let state = self.state;
+        let pods = || request.pods_in(&option.pods);
+        let until = *pods().filter_map(|pod| covered.get(&pod.key)).max()?;
+        let others = pods().filter(|pod| !covered.contains_key(&pod.key));
+        let limit = MIXED_HOLD.saturating_sub(state.autoscaler.flags.scan_interval);
+        let patience = others.map(|pod| {
+            state.waits.of(pod.key).map_or(Timestamp::MIN, |wait| wait.unanswered_since.plus(limit))
+        });
+        Some(patience.fold(until, Timestamp::min))
+    }
+
+    /// When the first of these pods stops waiting for spot, if all of them are waiting.
+    pub fn waits_for_spot_until(
+        self,
+        request: &ScaleUpRequest,
+        pods: &PodSet,
+    ) -> Option<Timestamp> {
+        let deadlines = request.pods_in(pods).map(|pod| {
+            let wait = self.state.waits.of(pod.key)?;
+            Some(wait.since.plus(wait.patience?))
+        });
+        deadlines
+            .min()
+            .flatten()
+            .filter(|until| self.now < *until && self.state.autoscaler.honours_holds())
+    }
+
+    /// Those whose nodes are joining. Until we have labelled a node, cluster-autoscaler sees no
+    /// room on it for a placeholder, and would buy another.
+    fn placeholders_provided_for(self) -> HashSet<PodKey> {
+        let is_joining = |attempt: &&Attempt| match attempt.outcome {
+            Outcome::Pending => self.now.after(attempt.at) < self.settings.launch_timeout,
+            Outcome::Filled { at } => {
+                self.now.after(at) < self.state.autoscaler.flags.sees_nodes_within()
+            }
+            Outcome::Failed { .. } | Outcome::Withdrawn { .. } => false,
+        };
+        let pods = self.state.scale_ups.iter().flat_map(|scale_up| {
+            let joining = scale_up.attempts.iter().filter(is_joining);
+            joining.flat_map(|attempt| scale_up.request.pods_in(&attempt.pods))
+        });
+        pods.filter(|pod| pod.placeholder).map(|pod| pod.key).collect()
+    }
+
+    /// The pods that a raise of ours is for and that cluster-autoscaler might buy for again.
+    fn covered_pods(self) -> HashMap<PodKey, Timestamp> {
+        let mut covered = HashMap::new();
+        for scale_up in self.state.scale_ups.iter() {
+            for attempt in scale_up.attempts.iter().filter(|attempt| attempt.ours.is_some()) {
+                let given_up = attempt.pods.is_subset(&scale_up.declined);
+                if let Some(until) =
+                    self.covers_until(attempt, given_up).filter(|until| self.now < *until)
+                {
+                    let pods = &attempt.pods - &scale_up.superseded;
+                    covered.extend(scale_up.request.pods_in(&pods).map(|pod| (pod.key, until)));
+                }
+            }
+        }
+        covered
+    }
+
+    fn covers_until(self, attempt: &Attempt, given_up: bool) -> Option<Timestamp> {
+        let State { autoscaler, raises, ready, .. } = self.state;
+        let limit = if autoscaler.counts_our_nodes() {
+            raises.unknown_to_autoscaler(&attempt.group, &autoscaler.flags, self.now)?.1
+        } else {
+            attempt.at.plus(self.settings.launch_timeout)
+        };
+        let progress = attempt.progress(self.state.group(&attempt.group)?, ready.as_ref());
+        let booting =
+            progress.launched > progress.ready || ready.is_none() && progress.launched > 0;
+        match attempt.outcome {
+            Outcome::Pending => Some(limit),
+            _ if booting => Some(limit),
+            Outcome::Filled { at } => {
+                Some(at.plus(autoscaler.flags.sees_nodes_within()).min(limit))
+            }
+            // The next raise is about to follow.
+            Outcome::Failed { at, .. } | Outcome::Withdrawn { at } => {
+                (!given_up).then(|| at.plus(GRACE).min(limit))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

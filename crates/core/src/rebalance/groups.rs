@@ -1,0 +1,80 @@
+//! What planning needs of the state, copied so that a large plan holds no reply up.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::model::{CapacityType, NodeGroup, Release};
+use crate::pick::{Basis, GroupHealth, Picker};
+use crate::state::{Fallbacks, GroupState, Interruptions};
+
+#[derive(Clone, Debug)]
+pub struct GroupSnapshot {
+    /// The cheapest for their size first.
+    pub(super) groups: Vec<GroupInfo>,
+    pub(super) fallbacks: Fallbacks,
+    pub(super) interruptions: Interruptions,
+    /// Cluster-autoscaler is known to leave our taint out of its group templates.
+    pub(super) may_taint: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct GroupInfo {
+    pub group: Arc<NodeGroup>,
+    /// `None` where it buys both ways.
+    pub market: Option<CapacityType>,
+    /// Of one node for an hour, perhaps estimated.
+    pub price: f64,
+    pub priced: bool,
+    /// It is healthy, and has room for a next node that would be spot.
+    pub offers_spot: bool,
+    pub refused_at: Option<Timestamp>,
+    /// When it last failed to launch, or lost a young node.
+    pub troubled_at: Option<Timestamp>,
+}
+
+impl GroupSnapshot {
+    pub fn of(picker: Picker<'_>) -> Self {
+        let state = picker.state;
+        let infos = picker.rank_all().into_iter().filter_map(|ranked| {
+            let tracked: &GroupState = state.groups.get(&ranked.group)?;
+            let group = Arc::clone(&tracked.group);
+
+            let failed_at = tracked.last_failure.as_ref().map(|last| last.at);
+            Some(GroupInfo {
+                market: match (group.buys(CapacityType::Spot), group.buys(CapacityType::OnDemand)) {
+                    (true, false) => Some(CapacityType::Spot),
+                    (false, true) => Some(CapacityType::OnDemand),
+                    _ => None,
+                },
+                price: ranked.price.hourly,
+                priced: ranked.price.basis != Basis::Estimated,
+                offers_spot: ranked.is_spot()
+                    && ranked.health == GroupHealth::Healthy
+                    && group.size.desired < group.size.max,
+                refused_at: tracked.refused_at(),
+                troubled_at: failed_at.max(state.interruptions.latest(&group.id)),
+                group,
+            })
+        });
+        let mut groups: Vec<_> = infos.collect();
+        let unit = |one: &GroupInfo| one.price / one.capacity().unwrap_or(1.0);
+        groups.sort_by(|a, b| unit(a).total_cmp(&unit(b)));
+        // Its status has been YAML since 1.30.
+        let recent = state.autoscaler.sends_bytes || !state.ca_status.is_empty();
+        Self {
+            groups,
+            fallbacks: state.fallbacks.clone(),
+            interruptions: state.interruptions.clone(),
+            may_taint: state.autoscaler.release.map_or(recent, Release::ignores_status_taints),
+        }
+    }
+}
+
+impl GroupInfo {
+    /// The size of its machines, as [`work`](crate::model::ResourceList::work).
+    pub fn capacity(&self) -> Option<f64> {
+        let work = self.group.machines().first()?.capacity.work();
+        (work > 0).then_some(work.into())
+    }
+}

@@ -1,0 +1,140 @@
+//! A plan as an operator is told of it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use displaydoc::Display;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
+use crate::model::{
+    DrainBackoff, DrainReason, EvictionBlocker, NamespacedName, NodeName, Phase, counted, sanitize,
+};
+use crate::settings::Dimension;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PlanSummary {
+    /// The drains are only what would happen.
+    pub dry_run: bool,
+    pub pause: Option<DrainPause>,
+    /// Every node that there is a reason to drain.
+    pub nodes: BTreeMap<NodeName, NodeSummary>,
+    pub floors: Vec<Floor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
+pub enum DrainPause {
+    /// {0} has newly gone pending
+    Pending(NamespacedName),
+    /** cluster-autoscaler is not known to be 1.29 or later, and an earlier one would copy our taint into its templates; upgrade it, or give --autoscaler-version */
+    Release,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSummary {
+    pub reason: DrainReason,
+    pub state: DrainState,
+    /// Those that are yet to be evicted.
+    pub pods: usize,
+    /// An hour, for a drain that is yet to begin.
+    pub saving: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum DrainState {
+    Queued,
+    #[strum(transparent)]
+    Draining(Phase),
+    GivenUp(DrainBackoff),
+    Stays(DrainBlocker),
+}
+
+/// Why a node is not drained, or not drained any further.
+#[derive(Clone, Debug, PartialEq, Display)]
+pub enum DrainBlocker {
+    /// someone else has set scale-down-disabled
+    Pinned,
+    /// {0} {1}
+    Tied(NamespacedName, EvictionBlocker),
+    /// the disruption budget {0} allows no eviction
+    Pdb(NamespacedName),
+    /// it is in no known group, so cluster-autoscaler may not remove it
+    UnknownGroup,
+    /// its group would go below its minimum
+    GroupMinimum,
+    /// no spot group suits {0}
+    NeedsOnDemand(NamespacedName),
+    /// {0} has a volume in a zone without spot
+    VolumeZone(NamespacedName),
+    /// no spot group that suits its pods is healthy and has room
+    NoSpot,
+    /// the grace period runs until {0:.0}
+    Grace(Timestamp),
+    /// a price is missing, so the saving is unknown
+    Unpriced,
+    /// spot would not save enough
+    NoSaving,
+    /// its pods don't fit on the nodes that remain
+    NoRoom,
+    /// spot failed to launch
+    SpotFailed,
+    /// no room came for its pods; see its placeholders' Events
+    Unreserved,
+    /// its evictions made no progress
+    Stalled,
+    /// cluster-autoscaler did not remove it
+    NotRemoved,
+}
+
+impl DrainState {
+    pub const NAMES: [&str; 6] =
+        ["queued", "reserving", "evicting", "emptied", "given-up", "stays"];
+}
+
+impl NodeSummary {
+    /// Whether there is nothing new to tell, after `earlier`.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match (&self.state, &earlier.state) {
+            (DrainState::Stays(now), DrainState::Stays(then)) => {
+                std::mem::discriminant(now) == std::mem::discriminant(then)
+            }
+            (now, then) => now == then && self.reason == earlier.reason,
+        }
+    }
+}
+
+impl fmt::Display for NodeSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pods = counted(self.pods, "pod");
+        match &self.state {
+            DrainState::Queued => f.write_str("waits for its turn"),
+            DrainState::Draining(Phase::Reserving) => write!(f, "gets room for {pods} first"),
+            DrainState::Draining(Phase::Evicting) if self.pods == 0 => {
+                f.write_str("its pods are stopping")
+            }
+            DrainState::Draining(Phase::Evicting) => write!(f, "evicts {pods}"),
+            DrainState::Draining(Phase::Emptied) => {
+                f.write_str("is cluster-autoscaler's to remove")
+            }
+            DrainState::GivenUp(DrainBackoff { until, cause, .. }) => {
+                write!(f, "{}; no new try before {until:.0}", sanitize(cause))
+            }
+            DrainState::Stays(blocker) => blocker.fmt(f),
+        }
+    }
+}
+
+/// How one set stands, in its dimension.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_field_names, reason = "they are the keys of the JSON")]
+pub struct Floor {
+    pub name: String,
+    pub dimension: Dimension,
+    pub dry_run: bool,
+    pub demand: f64,
+    pub floor: f64,
+    pub held: Vec<NodeName>,
+    pub held_cost_per_hour: f64,
+}

@@ -1,0 +1,231 @@
+//! Cluster-autoscaler on AWS, as far as an expander can tell: it loops, acts on a cache, writes
+//! absolute sizes, and learns of a failed launch only when that cache is refreshed. Of its
+//! scale-down there is only the removal of empty nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::pods::POD_WORK;
+use super::world::Node;
+use super::{Actor, Event, Group, World};
+use crate::model::{
+    AutoscalerFlags, Candidate, CapacityType, GroupId, PendingPod, Release, ScaleUpRequest,
+    TimestampExt,
+};
+
+/// A group that has not failed for this long starts again from the initial backoff.
+const BACKOFF_RESET: Duration = Duration::from_hours(3);
+
+#[derive(Debug)]
+pub struct Autoscaler {
+    release: Release,
+    flags: AutoscalerFlags,
+    next_scan: Timestamp,
+    next_refresh: Timestamp,
+    scaled_up_at: Timestamp,
+    groups: BTreeMap<GroupId, View>,
+    random: fastrand::Rng,
+}
+
+/// What it believes of one group.
+#[derive(Debug, Default)]
+struct View {
+    desired: u32,
+    wrote_at: Option<Timestamp>,
+    /// When its own scale-up began, until that ends.
+    requested_at: Option<Timestamp>,
+    /// When it will put the size back, having seen the group short.
+    gives_up_at: Option<Timestamp>,
+    backoffs: u32,
+    failed_at: Option<Timestamp>,
+    backoff_until: Option<Timestamp>,
+}
+
+impl Autoscaler {
+    pub fn new(release: Release, flags: AutoscalerFlags, seed: u64, start: Timestamp) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self {
+            release,
+            flags,
+            next_scan: start,
+            next_refresh: start,
+            scaled_up_at: start,
+            groups: BTreeMap::new(),
+            random,
+        }
+    }
+
+    /// Runs a loop if one is due, and returns what it would ask the expander.
+    pub fn scan(&mut self, world: &mut World, now: Timestamp) -> Option<ScaleUpRequest> {
+        if now < self.next_scan {
+            return None;
+        }
+        self.next_scan = now.plus(self.flags.scan_interval);
+        if now >= self.next_refresh {
+            self.refresh(world, now);
+        }
+        // Up to 1.30 that ends the loop, and the next begins with a refresh: 70 s for each dry group.
+        // Later releases go on at once, and were measured at 60 s.
+        if self.give_up(world, now) && self.release.0 <= 30 {
+            self.next_refresh = now;
+            return None;
+        }
+        self.scale_down(world, now);
+        self.request(world, false, now).or_else(|| self.request(world, true, now))
+    }
+
+    /// When a loop could next do anything, if the world stays as it is.
+    pub fn next_loop(&self, world: &World) -> Timestamp {
+        let settled = |group: &Group| {
+            self.groups.get(&group.id).is_some_and(|view| {
+                [view.desired, group.ready()] == [group.desired; 2] && view.gives_up_at.is_none()
+            })
+        };
+        if world.pending.len() + world.unbound.len() > 0 || !world.groups.iter().all(settled) {
+            return self.next_scan;
+        }
+        let nodes = world.groups.iter().flat_map(|group| &group.nodes);
+        let next_removal = nodes.filter_map(|node| self.removes_at(node)).min();
+        next_removal.unwrap_or(Timestamp::MAX).max(self.next_scan)
+    }
+
+    /// Skips the loops before `now`, which must have had nothing to do, and keeps their rhythm.
+    pub fn skip_to(&mut self, now: Timestamp) {
+        let beat = |due: Timestamp, every: Duration| {
+            due.plus(every * now.after(due).div_duration_f64(every).ceil() as u32)
+        };
+        if self.next_scan < now {
+            self.next_scan = beat(self.next_scan, self.flags.scan_interval);
+            self.next_refresh = beat(self.next_refresh, self.flags.cache_ttl);
+        }
+    }
+
+    fn removes_at(&self, node: &Node) -> Option<Timestamp> {
+        (node.ready && !node.is_needed())
+            .then(|| node.used_at.max(self.scaled_up_at).plus(self.flags.scale_down_unneeded_time))
+    }
+
+    fn scale_down(&mut self, world: &mut World, now: Timestamp) {
+        for group in &mut world.groups {
+            let live = group.live();
+            group.nodes.retain(|node| self.removes_at(node).is_none_or(|at| now < at));
+            let removed = live - group.live();
+            if removed > 0 {
+                group.desired -= removed;
+                let view = self.groups.entry(group.id.clone()).or_default();
+                view.desired = view.desired.saturating_sub(removed);
+                world.events.push((now, Event::Removed(group.id.clone())));
+            }
+        }
+    }
+
+    /// Scales up the first group of the reply. `None` is an expander that failed.
+    pub fn act(
+        &mut self,
+        world: &mut World,
+        request: &ScaleUpRequest,
+        reply: Option<&[GroupId]>,
+        now: Timestamp,
+    ) {
+        let chosen = match reply {
+            Some([]) if self.release.honours_holds() => None,
+            Some([first, ..]) => request.candidate(first),
+            Some([]) | None => self.random.choice(&request.candidates),
+        };
+        let Some(chosen) = chosen else { return };
+        let view = self.groups.entry(chosen.group.clone()).or_default();
+        view.desired += chosen.nodes;
+        self.scaled_up_at = now;
+        (view.wrote_at, view.requested_at) = (Some(now), Some(now));
+        view.gives_up_at = Some(now.plus(self.flags.max_node_provision_time));
+        world.resize(&chosen.group, view.desired, Actor::Autoscaler, now);
+    }
+
+    fn refresh(&mut self, world: &World, now: Timestamp) {
+        self.next_refresh = now.plus(self.flags.cache_ttl);
+        for group in &world.groups {
+            let view = self.groups.entry(group.id.clone()).or_default();
+            view.desired = group.desired;
+            if group.desired <= group.live() {
+                view.gives_up_at = None;
+                continue;
+            }
+            let failed =
+                group.failures.iter().any(|one| !one.lingers && Some(one.at) >= view.wrote_at);
+            // It lists the machines of a group that it isn't scaling only every two minutes.
+            let delay = match (failed, view.requested_at) {
+                (true, Some(_)) => Duration::ZERO,
+                (true, None) => (self.flags.cache_ttl * 2).mul_f64(self.random.f64()),
+                (false, _) => self.flags.max_node_provision_time,
+            };
+            view.gives_up_at = view.gives_up_at.into_iter().chain([now.plus(delay)]).min();
+        }
+    }
+
+    /// Puts failed groups back to their live size, and returns whether there were any.
+    fn give_up(&mut self, world: &mut World, now: Timestamp) -> bool {
+        let mut any = false;
+        for (id, view) in &mut self.groups {
+            let Some((live, ready)) = world.group(id).map(|group| (group.live(), group.ready()))
+            else {
+                continue;
+            };
+            if ready >= view.desired {
+                (view.requested_at, view.gives_up_at) = (None, None);
+            }
+            if view.gives_up_at.take_if(|at| *at <= now).is_some() {
+                if view.requested_at.take().is_some() {
+                    let recent =
+                        view.failed_at.replace(now).is_some_and(|at| now.after(at) < BACKOFF_RESET);
+                    view.backoffs = if recent { view.backoffs + 1 } else { 1 };
+                    view.backoff_until =
+                        Some(now.plus(self.flags.node_group_backoff.delay(view.backoffs)));
+                }
+                (view.desired, view.wrote_at) = (live, Some(now));
+                world.resize(id, live, Actor::Autoscaler, now);
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// For the real pods, or for our placeholders, which only spot can host.
+    fn request(
+        &mut self,
+        world: &World,
+        placeholder: bool,
+        now: Timestamp,
+    ) -> Option<ScaleUpRequest> {
+        let waiting = if placeholder { &world.unbound } else { &world.pending };
+        let views = || {
+            let hosts = world.groups.iter();
+            let hosts =
+                hosts.filter(|group| !placeholder || group.pool.market == CapacityType::Spot);
+            hosts.filter_map(|group| Some((group, self.groups.get(&group.id)?)))
+        };
+        let counted = views()
+            .filter(|(_, view)| self.release.counts_others_nodes() || view.requested_at.is_some());
+        let upcoming = counted
+            .map(|(group, view)| view.desired.saturating_sub(group.ready()) * group.pods_per_node);
+        let unhelped = waiting.len().saturating_sub(upcoming.sum::<u32>() as usize) as u32;
+        let open = views().filter(|(_, view)| view.backoff_until.is_none_or(|until| until <= now));
+        let candidates = open.filter_map(|(group, view)| {
+            let nodes =
+                unhelped.div_ceil(group.pods_per_node).min(group.max.saturating_sub(view.desired));
+            let pods = (0..unhelped.min(nodes * group.pods_per_node)).collect();
+            (nodes > 0).then(|| Candidate { pods, ..Candidate::new(group.id.clone(), nodes) })
+        });
+        let candidates: Vec<_> = candidates.collect();
+        if candidates.is_empty() {
+            return None;
+        }
+        // Which pods it imagines on the upcoming nodes differs from loop to loop.
+        let mut pending: Vec<_> = waiting.iter().map(|pod| pod.key).collect();
+        self.random.shuffle(&mut pending);
+        let pod = |key| PendingPod { placeholder, ..PendingPod::new(key, POD_WORK) };
+        let pods = pending.into_iter().take(unhelped as usize).map(pod);
+        Some(ScaleUpRequest { pods: pods.collect(), candidates })
+    }
+}

@@ -1,0 +1,29 @@
+//! A simulated cloud and cluster ([`World`]), and the one model of cluster-autoscaler
+//! ([`Autoscaler`]). Both are told the time, so they run on a real clock or a virtual one.
+//!
+//! [`replay`] plays a [`Scenario`] under one [`Policy`] on virtual time, with the production
+//! [`Engine`](crate::engine::Engine) as the sidecar, and keeps a [`Record`].
+
+mod autoscaler;
+mod failovers;
+mod pods;
+mod policy;
+mod rebalancer;
+mod record;
+mod replay;
+mod scenario;
+mod scheduler;
+mod sidecar;
+mod world;
+
+pub use autoscaler::Autoscaler;
+pub use policy::Policy;
+pub use record::{Record, SLICES, Slice, Summary};
+pub use replay::replay;
+pub use scenario::{Demand, Jobs, Outages, Scenario, Site};
+pub use world::{Actor, Delays, Event, Group, World};
+
+#[cfg(test)]
+mod calibration;
+#[cfg(test)]
+mod handover_tests;

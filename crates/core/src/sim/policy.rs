@@ -1,0 +1,79 @@
+//! The policies that a replay compares.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage, IntoStaticStr, VariantArray};
+
+use crate::model::DrainReason;
+use crate::settings::{Curve, DecaySet, Dimension, Rebalance, ReturnMode, Settings};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Policy {
+    /// Cluster-autoscaler's random expander
+    Random,
+    /// Its priority expander, with the cheapest group first
+    Priority,
+    /// The same, with a 30-minute initial backoff
+    PriorityTuned,
+    /// Our ranking
+    Rank,
+    /// Our ranking, with --handover
+    Handover,
+    /// The cheapest group that can launch right now
+    Oracle,
+    /// Hand-over, and the config's `rebalance`, or else returns after the default grace period
+    Return,
+    /// Hand-over, and the config's `decay`, or else a half-life of an hour for all nodes
+    Decay,
+}
+
+impl Policy {
+    /// The opt-in features are among them only where these settings turn them on.
+    pub fn usual(settings: &Settings) -> Vec<Self> {
+        let wanted = |policy: &Self| match policy {
+            Self::Return => settings.rebalance.serves(DrainReason::Return),
+            Self::Decay => !settings.decay.is_empty(),
+            _ => true,
+        };
+        Self::VARIANTS.iter().copied().filter(wanted).collect()
+    }
+
+    /// Those of its sidecar, if it has one. Nothing is a dry run here.
+    pub(super) fn settings(self, given: &Settings) -> Option<Settings> {
+        let mut settings =
+            Settings { rebalance: Rebalance::default(), decay: Vec::new(), ..given.clone() };
+        settings.handover.enabled = self != Self::Rank;
+        match self {
+            Self::Random | Self::Priority | Self::PriorityTuned | Self::Oracle => return None,
+            Self::Rank | Self::Handover => {}
+            Self::Return => {
+                settings.rebalance = Rebalance { dry_run: false, ..given.rebalance.clone() };
+                if !given.rebalance.serves(DrainReason::Return) {
+                    settings.rebalance.returns.mode = ReturnMode::Grace;
+                }
+            }
+            Self::Decay if given.decay.is_empty() => settings
+                .decay
+                .push(DecaySet::of_all(Dimension::Nodes, Curve::HalfLife(Duration::from_hours(1)))),
+            Self::Decay => {
+                let live = |set: &DecaySet| DecaySet { dry_run: false, ..set.clone() };
+                settings.decay = given.decay.iter().map(live).collect();
+            }
+        }
+        Some(settings)
+    }
+}

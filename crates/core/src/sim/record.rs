@@ -1,0 +1,153 @@
+//! What a replay measures.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::failovers::Failovers;
+use super::{Event, Group, Policy, World};
+use crate::model::CapacityType;
+
+/// The resolution of a plot.
+pub const SLICES: usize = 240;
+
+#[derive(Debug)]
+pub struct Record {
+    pub duration: Duration,
+    pub slices: Vec<Slice>,
+    pub(super) failovers: Failovers,
+    waits: Vec<Duration>,
+    cost: f64,
+    node_hours: f64,
+    spot_hours: f64,
+    launched: u32,
+    evictions: usize,
+    interrupted: usize,
+}
+
+/// The shares and counts are means over the slice.
+#[derive(Clone, Debug, Default)]
+pub struct Slice {
+    /// The share of the time that each group was dry.
+    pub dry: Vec<f64>,
+    pub spot_raises: u32,
+    pub on_demand_raises: u32,
+    pub waiting_pods: f64,
+    pub nodes: f64,
+}
+
+/// One policy's figures, pooled over the sites.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Summary {
+    pub policy: Policy,
+    pub scale_ups: usize,
+    pub p50_failover_s: f64,
+    pub p95_failover_s: f64,
+    pub mean_wait_s: f64,
+    pub p95_wait_s: f64,
+    pub cost: f64,
+    pub spot_share: f64,
+    pub nodes_launched: u32,
+    pub failed_launches: u32,
+    pub evictions: usize,
+    pub interrupted_pods: usize,
+}
+
+impl Record {
+    pub(super) fn new(duration: Duration, groups: usize) -> Self {
+        Self {
+            duration,
+            slices: vec![Slice { dry: vec![0.0; groups], ..Slice::default() }; SLICES],
+            failovers: Failovers::default(),
+            waits: Vec::new(),
+            cost: 0.0,
+            node_hours: 0.0,
+            spot_hours: 0.0,
+            launched: 0,
+            evictions: 0,
+            interrupted: 0,
+        }
+    }
+
+    pub(super) fn note(&mut self, event: &Event, world: &World, at: Duration) {
+        match event {
+            Event::Placed(waited) => self.waits.push(*waited),
+            Event::Evicted => self.evictions += 1,
+            Event::Interrupted(pods) => self.interrupted += pods,
+            Event::Ready { nodes, .. } => self.launched += nodes,
+            Event::Resized { group, from, to, .. } if to > from => {
+                let index = self.position(at) as usize;
+                let Some(slice) = self.slices.get_mut(index) else { return };
+                match world.group(group).map(|group| group.pool.market) {
+                    Some(CapacityType::Spot) => slice.spot_raises += 1,
+                    _ => slice.on_demand_raises += 1,
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The world has stood as it is for this time.
+    pub(super) fn pass(&mut self, world: &World, time: Range<Duration>) {
+        let hours = time.end.saturating_sub(time.start).as_secs_f64() / 3600.0;
+        for group in &world.groups {
+            let node_hours = f64::from(group.live()) * hours;
+            self.cost += node_hours * group.price;
+            self.node_hours += node_hours;
+            if group.pool.market == CapacityType::Spot {
+                self.spot_hours += node_hours;
+            }
+        }
+        let (from, to) = (self.position(time.start), self.position(time.end));
+        for (index, slice) in
+            self.slices.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize)
+        {
+            let share = to.min(index as f64 + 1.0) - from.max(index as f64);
+            slice.waiting_pods += share * world.pending.len() as f64;
+            slice.nodes += share * f64::from(world.groups.iter().map(Group::live).sum::<u32>());
+            for (dry, group) in slice.dry.iter_mut().zip(&world.groups) {
+                *dry += share * f64::from(world.dry.contains_key(&group.pool));
+            }
+        }
+    }
+
+    fn position(&self, at: Duration) -> f64 {
+        at.div_duration_f64(self.duration) * SLICES as f64
+    }
+}
+
+impl Summary {
+    pub fn of(policy: Policy, sites: &[Record]) -> Self {
+        let failovers = sorted(sites.iter().flat_map(|site| &site.failovers.times));
+        let waits = sorted(sites.iter().flat_map(|site| &site.waits));
+        let total = |of: fn(&Record) -> f64| sites.iter().map(of).sum::<f64>();
+        Self {
+            policy,
+            scale_ups: failovers.len(),
+            p50_failover_s: percentile(&failovers, 50),
+            p95_failover_s: percentile(&failovers, 95),
+            mean_wait_s: waits.iter().fold(0.0, |sum, wait| sum + wait) / waits.len().max(1) as f64,
+            p95_wait_s: percentile(&waits, 95),
+            cost: total(|site| site.cost),
+            spot_share: total(|site| site.spot_hours)
+                / total(|site| site.node_hours).max(f64::MIN_POSITIVE),
+            nodes_launched: sites.iter().map(|site| site.launched).sum(),
+            failed_launches: sites.iter().map(|site| site.failovers.failed_launches).sum(),
+            evictions: sites.iter().map(|site| site.evictions).sum(),
+            interrupted_pods: sites.iter().map(|site| site.interrupted).sum(),
+        }
+    }
+}
+
+fn sorted<'a>(times: impl Iterator<Item = &'a Duration>) -> Vec<f64> {
+    let mut seconds: Vec<_> = times.map(Duration::as_secs_f64).collect();
+    seconds.sort_by(f64::total_cmp);
+    seconds
+}
+
+/// By nearest rank.
+fn percentile(sorted: &[f64], percent: usize) -> f64 {
+    let rank = (sorted.len() * percent).div_ceil(100);
+    sorted.get(rank.saturating_sub(1)).copied().unwrap_or(0.0)
+}

@@ -1,0 +1,94 @@
+//! The world's pods come and go, and each gets the first node with room.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::pods::{Part, Pod};
+use super::world::Node;
+use super::{Event, World};
+use crate::model::{CapacityType, PodKey, TaintEffect, TimestampExt};
+
+impl World {
+    pub fn pending_keys(&self) -> impl Iterator<Item = PodKey> {
+        self.pending.iter().map(|pod| pod.key)
+    }
+
+    pub fn running(&self) -> usize {
+        self.groups.iter().flat_map(|group| &group.nodes).map(|node| node.pods.len()).sum()
+    }
+
+    /// Pods that run for ever.
+    pub fn add_pods(&mut self, count: u32, now: Timestamp) {
+        self.add_work(count, Duration::MAX, Timestamp::MAX, now);
+    }
+
+    pub fn add_work(&mut self, pods: u32, work: Duration, deadline: Timestamp, now: Timestamp) {
+        for _ in 0..pods {
+            let pod = Pod { work, deadline, ..self.new_pod(Part::Work, now) };
+            self.pending.push(pod);
+        }
+    }
+
+    pub fn new_pod(&mut self, part: Part, now: Timestamp) -> Pod {
+        self.serial += 1;
+        let key = PodKey::new(b"", &self.serial.to_le_bytes(), b"");
+        Pod { key, part, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
+    }
+
+    /// The pod keeps its room for `grace`, and is replaced at once.
+    pub fn evict(&mut self, key: PodKey, grace: Duration, now: Timestamp) {
+        let fresh = self.new_pod(Part::Work, now).key;
+        let nodes = self.groups.iter_mut().flat_map(|group| &mut group.nodes);
+        let Some(pod) = nodes.flat_map(|node| &mut node.pods).find(|pod| pod.key == key) else {
+            return;
+        };
+        self.pending.extend(pod.displaced(now).map(|pod| Pod { key: fresh, ..pod }));
+        (pod.part, pod.deadline) = (Part::Leaving, pod.deadline.min(now.plus(grace)));
+        self.events.push((now, Event::Evicted));
+    }
+
+    pub fn delete_placeholder(&mut self, key: PodKey) {
+        self.unbound.retain(|pod| pod.key != key);
+        self.nodes_mut().for_each(|node| node.pods.retain(|pod| pod.key != key));
+    }
+
+    pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        self.groups.iter_mut().flat_map(|group| &mut group.nodes)
+    }
+
+    /// Work takes free room, on a softly tainted node only if it must, and then a placeholder's.
+    pub(super) fn schedule(&mut self, now: Timestamp) {
+        self.pending.retain(|pod| now < pod.deadline);
+        for (taint, preempts) in
+            [(None, false), (Some(TaintEffect::PreferNoSchedule), false), (None, true)]
+        {
+            if self.pending.is_empty() {
+                break;
+            }
+            for group in &mut self.groups {
+                let open = |node: &&mut Node| node.ready && node.marks.taint == taint;
+                for node in group.nodes.iter_mut().filter(open) {
+                    let yields =
+                        |pod: &mut Pod| preempts && matches!(pod.part, Part::PlaceholderFor(_));
+                    node.pods.extract_if(.., yields).take(self.pending.len()).for_each(drop);
+                    let room = group.pods_per_node as usize - node.pods.len();
+                    for pod in self.pending.drain(..room.min(self.pending.len())) {
+                        self.events.push((now, Event::Placed(now.after(pod.since))));
+                        node.pods.push(Pod { since: now, ..pod });
+                    }
+                }
+            }
+        }
+        let wanted = !self.unbound.is_empty();
+        for group in
+            self.groups.iter_mut().filter(|one| wanted && one.pool.market == CapacityType::Spot)
+        {
+            for node in group.nodes.iter_mut().filter(|one| one.ready && one.marks.taint.is_none())
+            {
+                let room = group.pods_per_node as usize - node.pods.len();
+                node.pods.extend(self.unbound.drain(..room.min(self.unbound.len())));
+            }
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Groups that launch, fail and boot as AWS's do.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::pods::{POD_WORK, Pod};
+use crate::model::{
+    CapacityType, Diagnosis, FailureClass, GroupId, HourlyPrice, InstanceId, InstanceTypeInfo,
+    Launch, LaunchFailure, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind, Size, TimestampExt,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Delays {
+    /// From a resize to its launch succeeding or failing.
+    pub launch: Duration,
+    /// Between the cloud's own retries of a failed launch.
+    pub retry: Duration,
+    /// From a launch to a Ready node.
+    pub boot: Duration,
+}
+
+impl Default for Delays {
+    /// Those of the end-to-end harness.
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self { launch: seconds(5), retry: seconds(60), boot: seconds(45) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub id: GroupId,
+    pub pool: Pool,
+    pub price: f64,
+    pub pods_per_node: u32,
+    pub max: u32,
+    pub desired: u32,
+    pub nodes: Vec<Node>,
+    /// The latest few.
+    pub failures: Vec<LaunchFailure>,
+    next_launch: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub id: InstanceId,
+    pub ready_at: Timestamp,
+    pub ready: bool,
+    pub marks: NodeMarks,
+    pub pods: Vec<Pod>,
+    /// When it was last seen with a pod or held, or became Ready.
+    pub used_at: Timestamp,
+}
+
+impl Node {
+    pub fn is_needed(&self) -> bool {
+        !self.pods.is_empty() || self.marks.held
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor {
+    Autoscaler,
+    Sidecar,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Resized {
+        by: Actor,
+        group: GroupId,
+        from: u32,
+        to: u32,
+    },
+    Ready {
+        group: GroupId,
+        nodes: u32,
+    },
+    Launched(GroupId),
+    LaunchFailed(GroupId),
+    /// The cloud took a group's machines back, with this many pods.
+    Interrupted(usize),
+    /// Cluster-autoscaler removed an empty node.
+    Removed(GroupId),
+    /// A pod was placed, after waiting this long.
+    Placed(Duration),
+    /// A drain evicted a pod.
+    Evicted,
+    /// A lowered size took a machine away.
+    Terminated {
+        group: GroupId,
+        busy: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct World {
+    pub groups: Vec<Group>,
+    /// Pools without capacity, and whether their failures linger unseen by cluster-autoscaler.
+    pub dry: BTreeMap<Pool, bool>,
+    pub pending: Vec<Pod>,
+    /// Placeholders that wait for spot.
+    pub unbound: Vec<Pod>,
+    pub events: Vec<(Timestamp, Event)>,
+    delays: Delays,
+    pub(super) serial: u64,
+}
+
+impl Group {
+    pub fn new(
+        id: &str,
+        market: CapacityType,
+        instance_type: &str,
+        zone: &str,
+        price: f64,
+    ) -> Self {
+        Self {
+            id: id.into(),
+            pool: Pool { market, instance_type: instance_type.into(), zone: zone.into() },
+            price,
+            pods_per_node: 2,
+            max: 100,
+            desired: 0,
+            nodes: Vec::new(),
+            failures: Vec::new(),
+            next_launch: None,
+        }
+    }
+
+    pub fn live(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    pub fn ready(&self) -> u32 {
+        self.nodes.iter().filter(|node| node.ready).count() as u32
+    }
+
+    pub fn describe(&self) -> NodeGroup {
+        let Pool { market, instance_type, zone } = self.pool.clone();
+        let family = instance_type.as_ref().split('.').next().unwrap_or_default().into();
+        let mut machine = InstanceTypeInfo::opaque(instance_type.as_ref());
+        (machine.family, machine.quota) = (family, "standard".into());
+        machine.capacity.cpu = (self.pods_per_node * POD_WORK).into();
+        let launch = Launch::new(market.into(), vec![machine]);
+        let size =
+            Size { desired: self.desired, live: self.live(), max: self.max, ..Size::default() };
+        NodeGroup {
+            instances: Some(self.nodes.iter().map(|node| node.id.clone()).collect()),
+            ..NodeGroup::new(self.id.clone(), Some(launch), vec![zone], size)
+        }
+    }
+
+    pub fn quote(&self) -> Option<(PriceKey, HourlyPrice)> {
+        let Pool { market, instance_type, zone } = self.pool.clone();
+        let key = PriceKey { instance_type, os: Os::Linux, market, zone: Some(zone) };
+        Some((key, HourlyPrice::quoted(self.price)?))
+    }
+}
+
+impl World {
+    pub fn new(groups: Vec<Group>, delays: Delays) -> Self {
+        Self {
+            groups,
+            dry: BTreeMap::new(),
+            pending: Vec::new(),
+            unbound: Vec::new(),
+            events: Vec::new(),
+            delays,
+            serial: 0,
+        }
+    }
+
+    pub fn group(&self, id: &GroupId) -> Option<&Group> {
+        self.groups.iter().find(|group| group.id == *id)
+    }
+
+    pub fn ready(&self) -> HashSet<InstanceId> {
+        let nodes = self.groups.iter().flat_map(|group| &group.nodes);
+        nodes.filter(|node| node.ready).map(|node| node.id.clone()).collect()
+    }
+
+    /// The pool's groups lose their machines, and try to replace them.
+    pub fn interrupt(&mut self, pool: &Pool, now: Timestamp) {
+        for group in self.groups.iter_mut().filter(|group| group.pool == *pool && group.live() > 0)
+        {
+            let waiting = self.pending.len();
+            let pods = group.nodes.drain(..).flat_map(|node| node.pods);
+            self.pending.extend(pods.filter_map(|pod| pod.displaced(now)));
+            group.next_launch.get_or_insert(now.plus(self.delays.launch));
+            self.events.push((now, Event::Interrupted(self.pending.len() - waiting)));
+        }
+    }
+
+    /// When [`advance`](Self::advance) next has something to do.
+    pub fn next_change(&self) -> Option<Timestamp> {
+        let nodes = || self.groups.iter().flat_map(|group| &group.nodes);
+        (self.groups.iter().filter_map(|group| group.next_launch))
+            .chain(nodes().filter(|node| !node.ready).map(|node| node.ready_at))
+            .chain(nodes().flat_map(|node| &node.pods).map(Pod::ends))
+            .min()
+    }
+
+    /// Sets an absolute size. Below the live count, the oldest machines go, as by AWS's default.
+    pub fn resize(&mut self, id: &GroupId, to: u32, by: Actor, now: Timestamp) {
+        let Some(group) = self.groups.iter_mut().find(|group| group.id == *id) else { return };
+        let from = std::mem::replace(&mut group.desired, to);
+        self.events.push((now, Event::Resized { by, group: id.clone(), from, to }));
+        while group.live() > to {
+            let node = group.nodes.remove(0);
+            self.events
+                .push((now, Event::Terminated { group: id.clone(), busy: !node.pods.is_empty() }));
+            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(now)));
+        }
+        let soon = now.plus(self.delays.launch);
+        group.next_launch =
+            (group.live() < to).then(|| group.next_launch.map_or(soon, |due| due.min(soon)));
+    }
+
+    pub fn advance(&mut self, now: Timestamp) {
+        self.launch(now);
+        for group in &mut self.groups {
+            let before = group.ready();
+            for node in group.nodes.iter_mut().filter(|node| node.ready_at <= now) {
+                if !std::mem::replace(&mut node.ready, true) || node.is_needed() {
+                    node.used_at = now;
+                }
+                node.pods.retain(|pod| now < pod.ends());
+            }
+            if group.ready() > before {
+                let nodes = group.ready() - before;
+                self.events.push((now, Event::Ready { group: group.id.clone(), nodes }));
+            }
+        }
+        self.schedule(now);
+    }
+
+    fn launch(&mut self, now: Timestamp) {
+        for group in &mut self.groups {
+            let Some(at) = group.next_launch.take_if(|due| *due <= now) else { continue };
+            if let Some(&lingers) = self.dry.get(&group.pool) {
+                let diagnosis = Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool);
+                let message = "no spot capacity".to_owned();
+                group.failures.drain(..group.failures.len().saturating_sub(2));
+                group.failures.push(LaunchFailure { at, message, diagnosis, lingers });
+                group.next_launch = Some(at.plus(self.delays.retry));
+                self.events.push((now, Event::LaunchFailed(group.id.clone())));
+                continue;
+            }
+            while group.live() < group.desired {
+                self.serial += 1;
+                let (id, ready_at) =
+                    (self.serial.to_string().as_str().into(), at.plus(self.delays.boot));
+                group.nodes.push(Node {
+                    id,
+                    ready_at,
+                    ready: false,
+                    marks: NodeMarks::default(),
+                    pods: Vec::new(),
+                    used_at: ready_at,
+                });
+            }
+            self.events.push((now, Event::Launched(group.id.clone())));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Failures turned into timed, scoped evidence.
+//!
+//! Recording is idempotent: the same failure can be read any number of times, before or after a
+//! restart, and all timing comes from its own timestamp.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_with::{As, Same};
+
+use super::GroupState;
+use crate::model::{
+    CapacityType, Diagnosis, FailureClass, Family, GroupId, InstanceTypeInfo, LaunchFailure,
+    NodeGroup, Pool, Scope, ScopeKind, TimestampExt,
+};
+use crate::settings::Settings;
+
+/// How far one dry spot pool speaks for the rest of its family: the correlation between zones in
+/// the traces credited in docs/ranking.md.
+const FAMILY_CORRELATION: f64 = 0.43;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backoffs {
+    #[serde(with = "As::<Vec<(Same, Same)>>")]
+    scopes: BTreeMap<Scope, Backoff>,
+    /// When each family last ran out of spot, in any size or zone.
+    dry_families: BTreeMap<Family, Timestamp>,
+    /// When an operator last cleared each scope. Earlier failures stay ignored when read again.
+    #[serde(default, with = "As::<Vec<(Same, Same)>>", skip_serializing_if = "BTreeMap::is_empty")]
+    cleared: BTreeMap<Scope, Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub class: FailureClass,
+    /// The group whose failure set `until`.
+    pub reported_by: GroupId,
+    pub episodes: u32,
+    pub last_failure: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Backoffs {
+    /// Returns whether the failure was news.
+    pub fn record(
+        &mut self,
+        from: &GroupState,
+        failure: &LaunchFailure,
+        settings: &Settings,
+    ) -> bool {
+        let class = failure.diagnosis.class;
+        let Some(timing) = settings.backoff.get(&class) else { return false };
+        let mut news = false;
+        for scope in scopes(&from.group, &failure.diagnosis) {
+            if self.cleared.get(&scope).is_some_and(|cleared| failure.at <= *cleared) {
+                continue;
+            }
+            if class == FailureClass::Capacity {
+                self.note_dry_family(&from.group, &scope, failure.at);
+            }
+            let previous = self.scopes.get(&scope);
+            let mut next = Backoff {
+                class,
+                reported_by: from.group.id.clone(),
+                episodes: previous
+                    .map_or(1, |earlier| earlier.episode_of(from, failure.at, settings)),
+                last_failure: failure.at,
+                until: failure.at,
+            };
+            next.until = failure.at.plus(timing.delay(next.episodes));
+            if let Some(earlier) = previous {
+                next.last_failure = next.last_failure.max(earlier.last_failure);
+                if next.until <= earlier.until {
+                    next = Backoff { last_failure: next.last_failure, ..earlier.clone() };
+                }
+            }
+            news |= previous.is_none_or(|earlier| earlier.last_failure < failure.at);
+            self.scopes.insert(scope, next);
+        }
+        news
+    }
+
+    fn note_dry_family(&mut self, group: &NodeGroup, scope: &Scope, at: Timestamp) {
+        let Scope::Pool(Pool { market: CapacityType::Spot, instance_type, .. }) = scope else {
+            return;
+        };
+        if let Some(machine) = group.machines().iter().find(|m| m.instance_type == *instance_type) {
+            let last = self.dry_families.entry(machine.family.clone()).or_insert(at);
+            *last = at.max(*last);
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Scope, &Backoff)> {
+        self.scopes.iter()
+    }
+
+    /// Nodes that came after all were slow, not absent.
+    pub fn retract_timeout(&mut self, group: &GroupId) {
+        let scope = Scope::Group(group.clone());
+        if self.scopes.get(&scope).is_some_and(|earlier| earlier.class == FailureClass::Timeout) {
+            self.scopes.remove(&scope);
+        }
+    }
+
+    /// Drops all evidence against a group, and returns the backoffs that were in force.
+    pub fn clear(&mut self, group: &NodeGroup, now: Timestamp) -> Vec<Scope> {
+        let mut scopes = vec![Scope::Group(group.id.clone())];
+        scopes.extend(group.subnets.iter().cloned().map(Scope::Subnet));
+        for market in
+            [CapacityType::Spot, CapacityType::OnDemand].into_iter().filter(|one| group.buys(*one))
+        {
+            for (machine, pool) in group.pools(market) {
+                let quota = Scope::Quota { market, quota: machine.quota.clone() };
+                scopes.extend([Scope::Pool(pool), quota, Scope::Market(market)]);
+                if market == CapacityType::Spot {
+                    self.dry_families.remove(&machine.family);
+                }
+            }
+        }
+        self.cleared.extend(scopes.iter().map(|scope| (scope.clone(), now)));
+        scopes.retain(|scope| self.scopes.remove(scope).is_some_and(|earlier| now < earlier.until));
+        scopes
+    }
+
+    pub fn forget(&mut self, settings: &Settings, now: Timestamp) {
+        self.cleared.retain(|_, at| now.after(*at) <= settings.history());
+        self.scopes.retain(|_, earlier| now.after(earlier.until) <= settings.forget_after);
+        self.dry_families.retain(|_, at| now.after(*at) <= settings.forget_after);
+    }
+
+    /// The evidence against launching from one of a group's pools, in force or not.
+    pub fn against<'a>(
+        &'a self,
+        group: &NodeGroup,
+        pool: Option<(&InstanceTypeInfo, &Pool)>,
+    ) -> impl Iterator<Item = (&'a Scope, &'a Backoff)> + use<'a> {
+        let find = |scope| self.scopes.get_key_value(&scope);
+        // The cloud moves on to another subnet, so only the first to recover counts.
+        let subnets: Option<Vec<_>> =
+            group.subnets.iter().map(|subnet| find(Scope::Subnet(subnet.clone()))).collect();
+        [
+            find(Scope::Group(group.id.clone())),
+            subnets.and_then(|all| all.into_iter().min_by_key(|(_, earlier)| earlier.until)),
+            pool.and_then(|(_, pool)| find(Scope::Pool(pool.clone()))),
+            pool.and_then(|(_, pool)| find(Scope::Market(pool.market))),
+            pool.and_then(|(machine, pool)| {
+                find(Scope::Quota { market: pool.market, quota: machine.quota.clone() })
+            }),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    /// How likely a launch is to fail, from 0 to 1: certain at a failure, and fading after it.
+    pub fn risk(
+        &self,
+        group: &NodeGroup,
+        pool: Option<(&InstanceTypeInfo, &Pool)>,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> f64 {
+        let fade = |at| 0.5_f64.powf(now.after(at).div_duration_f64(settings.half_life));
+        let of_family = pool
+            .filter(|(_, pool)| pool.market == CapacityType::Spot)
+            .and_then(|(machine, _)| self.dry_families.get(&machine.family))
+            .map_or(0.0, |at| FAMILY_CORRELATION * fade(*at));
+        let own = self.against(group, pool).map(|(_, earlier)| fade(earlier.last_failure));
+        own.fold(of_family, f64::max)
+    }
+}
+
+impl Backoff {
+    /// A new episode takes a new request for capacity, made after the backoff had run out.
+    fn episode_of(&self, from: &GroupState, at: Timestamp, settings: &Settings) -> u32 {
+        if at < self.until || from.failing_since_before(self.until) {
+            self.episodes
+        } else if at.after(self.until) > settings.forget_after {
+            1
+        } else {
+            self.episodes.saturating_add(1)
+        }
+    }
+}
+
+/// What a failure of `group` speaks about. It always speaks about something.
+fn scopes(group: &NodeGroup, said: &Diagnosis) -> Vec<Scope> {
+    let mut missing = group.split(group.size.live, group.size.shortfall().max(1));
+    let market =
+        said.market.or(missing.next().map(|(market, _)| market)).unwrap_or(CapacityType::Spot);
+    let named = group.pools(market).filter(|(_, pool)| {
+        said.instance_type.as_ref().is_none_or(|named| *named == pool.instance_type)
+            && said.zone.as_ref().is_none_or(|named| *named == pool.zone)
+    });
+    let mut scopes: Vec<_> = match said.reach {
+        ScopeKind::Pool => named.map(|(_, pool)| Scope::Pool(pool)).collect(),
+        ScopeKind::Quota => named
+            .map(|(machine, _)| Scope::Quota { market, quota: machine.quota.clone() })
+            .collect(),
+        ScopeKind::Subnet => {
+            let named = |subnet: &&_| said.subnet.as_ref().is_none_or(|named| named == *subnet);
+            group.subnets.iter().filter(named).cloned().map(Scope::Subnet).collect()
+        }
+        ScopeKind::Market => vec![Scope::Market(market)],
+        ScopeKind::Group => Vec::new(),
+    };
+    if scopes.is_empty() {
+        scopes.push(Scope::Group(group.id.clone()));
+    }
+    scopes
+}

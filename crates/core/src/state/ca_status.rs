@@ -1,0 +1,140 @@
+//! Cluster-autoscaler's own view of each group, as evidence. It only ever says what it has already
+//! acted on, so it counts where the cloud has told us nothing.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{State, classify};
+use crate::model::{
+    CapacityType, Diagnosis, FailureClass, GroupId, InstanceTypeInfo, Launch, LaunchFailure,
+    NodeGroup, ScopeKind, Size, TimestampExt, sanitize,
+};
+use crate::settings::Settings;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CaGroupStatus {
+    pub size: Size,
+    pub backoff: Option<CaBackoff>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CaBackoff {
+    /// A group with no node has no times in the status.
+    pub at: Option<Timestamp>,
+    pub code: String,
+    pub message: String,
+}
+
+impl State {
+    /// A backoff without a time began when we first read of it. One that was there before our first
+    /// read is put down to the group's last failure, if it can be.
+    pub fn set_ca_status(&mut self, mut status: BTreeMap<GroupId, CaGroupStatus>, now: Timestamp) {
+        let longest = self.autoscaler.flags.node_group_backoff.max;
+        for (id, group) in &mut status {
+            let Some(backoff) = &mut group.backoff else { continue };
+            let began = if let Some(earlier) = self.ca_status.get(id) {
+                earlier.backoff.as_ref().and_then(|earlier| earlier.at)
+            } else {
+                let failure = self.groups.get(id).and_then(|tracked| tracked.last_failure.as_ref());
+                failure.map(|last| last.at).filter(|at| now.after(*at) < longest)
+            };
+            backoff.at = backoff.at.or(began).or(Some(now));
+        }
+        self.ca_status = status;
+    }
+
+    /// The group's backoff in cluster-autoscaler, unless it has been weighed already.
+    pub fn new_ca_backoff(&self, id: &GroupId) -> Option<&CaBackoff> {
+        let weighed = self.groups.get(id)?.ca_backoff_at;
+        self.ca_status.get(id)?.backoff.as_ref().filter(|backoff| weighed != backoff.at)
+    }
+
+    /// Takes the new backoff, and returns it as a failure if it is news.
+    pub fn take_ca_backoff(&mut self, id: &GroupId) -> Option<LaunchFailure> {
+        let CaBackoff { at, code, message } = self.new_ca_backoff(id)?.clone();
+        let (at, flags, tracked) = (at?, self.autoscaler.flags, self.groups.get_mut(id)?);
+        let previous = tracked.ca_backoff_at.replace(at);
+        let (diagnosis, lag) = match code.as_str() {
+            "timeout" => {
+                (Diagnosis::new(FailureClass::Timeout, ScopeKind::Group), flags.times_out_within())
+            }
+            _ => (classify::any(Some(&code), &message), flags.reports_within()),
+        };
+        let first_hand = tracked.last_failure.as_ref().filter(|last| Some(last.at) != previous);
+        let told = first_hand.is_some_and(|last| at.after(last.at) < lag);
+        let message = sanitize(&format!("cluster-autoscaler reports {code}: {message}"));
+        (!told).then_some(LaunchFailure { at, message, diagnosis, lingers: false })
+    }
+
+    /// A group with no cloud to describe it. The first price override that names it says how it buys.
+    pub fn infer_group(&self, id: &GroupId, settings: &Settings) -> Option<NodeGroup> {
+        let mut rules = settings.price_rules.iter();
+        let rule = rules.find(|rule| {
+            rule.selector.groups.as_ref().is_some_and(|groups| groups.matches(id.as_ref()))
+        });
+        let launch = rule.map(|rule| {
+            Launch::new(
+                rule.market.unwrap_or(CapacityType::OnDemand).into(),
+                vec![InstanceTypeInfo::opaque(id.as_ref())],
+            )
+        });
+        let size = self.ca_status.get(id).map(|report| report.size);
+        (size.is_some() || launch.is_some()).then(|| {
+            NodeGroup::new(id.clone(), launch, vec!["any".into()], size.unwrap_or_default())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{NO_CAPACITY, Scene, spot};
+
+    fn complain(scene: &mut Scene, code: &str) -> Option<FailureClass> {
+        report(scene, Some(scene.now), code)
+    }
+
+    fn report(scene: &mut Scene, at: Option<Timestamp>, code: &str) -> Option<FailureClass> {
+        let backoff = Some(CaBackoff { at, code: code.into(), message: String::new() });
+        scene.ca_status("spot", backoff);
+        scene.engine.take_events();
+        for _ in 0..2 {
+            scene.engine.failures_read(&"spot".into(), Some(Vec::new()), scene.now);
+        }
+        let counted = scene.engine.take_events().len();
+        assert!(counted <= 1);
+        let last = &scene.state().groups[&"spot".into()].last_failure;
+        last.as_ref().map(|last| last.diagnosis.class).filter(|_| counted == 1)
+    }
+
+    #[test]
+    fn each_backoff_counts_once_where_the_cloud_is_silent() {
+        let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03)]);
+        assert_eq!(
+            complain(&mut scene, "ZONE_RESOURCE_POOL_EXHAUSTED"),
+            Some(FailureClass::Capacity)
+        );
+        assert_eq!(scene.verdict("spot"), "backed-off");
+        assert_eq!(complain(scene.restart().wait(900), "timeout"), Some(FailureClass::Timeout));
+    }
+
+    #[test]
+    fn a_backoff_without_a_time_counts_once_also_across_a_restart() {
+        let undated = |scene: &mut Scene| report(scene, None, "timeout");
+        let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03)]);
+        assert_eq!(undated(&mut scene), Some(FailureClass::Timeout));
+        assert_eq!(undated(scene.wait(600)), None);
+        assert_eq!(undated(scene.restart().wait(600)), None);
+        scene.ca_status("spot", None);
+        assert_eq!(undated(scene.wait(3600)), Some(FailureClass::Timeout));
+    }
+
+    #[test]
+    fn what_the_cloud_has_told_us_is_not_counted_again() {
+        for (seconds, code) in [(60, "placeholder-cannot-be-fulfilled"), (900, "timeout")] {
+            let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03)]);
+            assert_eq!(complain(scene.fail("spot", NO_CAPACITY).wait(seconds), code), None);
+        }
+    }
+}

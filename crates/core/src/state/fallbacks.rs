@@ -1,0 +1,34 @@
+//! On-demand machines that were bought only because spot had failed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Groups;
+use crate::model::{GroupId, InstanceId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Fallbacks(BTreeMap<InstanceId, GroupId>);
+
+impl Fallbacks {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &GroupId> {
+        self.0.values()
+    }
+
+    pub fn contains(&self, machine: &InstanceId) -> bool {
+        self.0.contains_key(machine)
+    }
+
+    pub fn add(&mut self, group: &GroupId, machines: Vec<InstanceId>) {
+        self.0.extend(machines.into_iter().map(|machine| (machine, group.clone())));
+    }
+
+    pub fn forget(&mut self, groups: &Groups) {
+        self.0.retain(|machine, group| {
+            groups.get(group).is_some_and(|tracked| {
+                tracked.group.instances.as_ref().is_none_or(|all| all.contains(machine))
+            })
+        });
+    }
+}

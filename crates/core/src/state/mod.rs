@@ -1,0 +1,61 @@
+//! What is known, and how each read changes it.
+//!
+//! [`Groups`] is the groups as last read. Their failures are [classified](classify) and become
+//! [`Backoffs`]. [`Waits`] is how long each pod has been trying, and [`ScaleUps`] follows each
+//! reply to its outcome.
+
+mod attempt;
+mod backoff;
+mod ca_status;
+pub mod classify;
+mod fallbacks;
+mod groups;
+mod interruptions;
+mod raises;
+mod scale_up;
+mod waits;
+
+use std::collections::{BTreeMap, HashSet};
+
+pub use attempt::*;
+pub use backoff::*;
+pub use ca_status::*;
+pub use fallbacks::*;
+pub use groups::*;
+pub use interruptions::*;
+pub use raises::*;
+pub use scale_up::*;
+use serde::{Deserialize, Serialize};
+pub use waits::*;
+
+use crate::model::{AutoscalerInfo, GroupId, InstanceId, NodeGroup, PriceBook, is_default};
+
+/// Everything that a decision may rest on. This is also the content of the state file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    #[serde(rename = "fleet")]
+    pub groups: Groups,
+    pub prices: PriceBook,
+    pub backoffs: Backoffs,
+    pub scale_ups: ScaleUps,
+    pub waits: Waits,
+    pub raises: Raises,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fallbacks: Fallbacks,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interruptions: Interruptions,
+    #[serde(skip)]
+    pub autoscaler: AutoscalerInfo,
+    /// From its status config map.
+    #[serde(skip)]
+    pub ca_status: BTreeMap<GroupId, CaGroupStatus>,
+    /// The machines that have a Ready Node; `None` while no cluster can be read.
+    #[serde(skip)]
+    pub ready: Option<HashSet<InstanceId>>,
+}
+
+impl State {
+    pub fn group(&self, id: &GroupId) -> Option<&NodeGroup> {
+        self.groups.get(id).map(|tracked| &*tracked.group)
+    }
+}

@@ -1,0 +1,216 @@
+//! A node group: how it is set up, and how its launches go.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+pub const NO_CAPACITY: &str = "Could not launch Spot Instances. InsufficientInstanceCapacity - \
+    No Spot capacity for this request. Launching EC2 instance failed.";
+const RETRY: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent traits of a group")]
+pub struct Group {
+    pub name: String,
+    pub tags: Vec<(&'static str, &'static str)>,
+    pub zones: Vec<String>,
+    /// The launch template's versions, from 1. The first is the default.
+    pub versions: Vec<Template>,
+    pub version: Option<&'static str>,
+    pub launch_configuration: bool,
+    pub mixed: Option<Mixed>,
+    pub suspended: bool,
+    pub protected: bool,
+    /// The cloud's forecast for it is poor.
+    pub scarce: bool,
+    /// Merged into the scale set or instance template, for what only one cloud has.
+    pub extra: serde_json::Value,
+    /// On Azure, its failures leave no machine behind.
+    pub fails_whole: bool,
+    /// Changes its tag on Azure, as any write does.
+    pub revision: u32,
+    pub launches: Launches,
+    pub desired: u32,
+    pub max: u32,
+    pub instances: Vec<Instance>,
+    /// Oldest first.
+    pub activities: Vec<Activity>,
+    pub(super) price: Option<f64>,
+    next_launch: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Template {
+    pub instance_type: String,
+    pub spot: bool,
+    pub cap: Option<f64>,
+    pub image: &'static str,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Mixed {
+    pub base: Option<u32>,
+    pub percent: Option<u32>,
+    pub strategy: Option<&'static str>,
+    pub cap: Option<f64>,
+    /// Types with their weights.
+    pub types: Vec<(&'static str, Option<u32>)>,
+    /// Instance requirements instead: exactly this many vCPUs.
+    pub vcpus: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launches {
+    Succeed,
+    /// Up to `room` machines launch, and the rest end in this status and message.
+    Fail {
+        room: u32,
+        status: &'static str,
+        message: &'static str,
+    },
+    /// Nothing comes, and nothing is reported.
+    Vanish,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: String,
+    pub zone: String,
+    pub launched: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Activity {
+    pub description: &'static str,
+    pub status: &'static str,
+    pub message: String,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+    pub zone: String,
+}
+
+/// The zone is a letter.
+pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
+    let template =
+        Template { instance_type: instance_type.into(), spot: true, cap: None, image: "ami-linux" };
+    Group {
+        name: name.into(),
+        tags: vec![("k8s.io/cluster-autoscaler/enabled", "true")],
+        zones: vec![format!("{}{zone}", super::REGION)],
+        versions: vec![template],
+        version: None,
+        launch_configuration: false,
+        mixed: None,
+        suspended: false,
+        protected: false,
+        scarce: false,
+        extra: serde_json::json!({}),
+        fails_whole: false,
+        revision: 0,
+        launches: Launches::Succeed,
+        desired: 0,
+        max: 100,
+        instances: Vec::new(),
+        activities: Vec::new(),
+        price: Some(price),
+        next_launch: None,
+    }
+}
+
+pub fn on_demand(name: &str, instance_type: &str, price: f64) -> Group {
+    spot(name, instance_type, 'a', price).with(|group| group.versions[0].spot = false)
+}
+
+/// It sets no price of its own.
+pub fn mixed(name: &str, policy: Mixed) -> Group {
+    Group { mixed: Some(policy), price: None, ..on_demand(name, "m5.large", 0.0) }
+}
+
+impl Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.id)
+    }
+}
+
+impl Group {
+    pub fn with(mut self, edit: impl FnOnce(&mut Self)) -> Self {
+        edit(&mut self);
+        self
+    }
+
+    pub fn dry(self) -> Self {
+        self.failing("Failed", NO_CAPACITY)
+    }
+
+    pub fn failing(self, status: &'static str, message: &'static str) -> Self {
+        Self { launches: Launches::Fail { room: 0, status, message }, ..self }
+    }
+
+    /// Adds a launch that ended this long ago.
+    pub fn logged(mut self, status: &'static str, message: &str, seconds_ago: u64) -> Self {
+        self.log(status, message, Timestamp::now() - Duration::from_secs(seconds_ago));
+        self
+    }
+
+    pub fn log(&mut self, status: &'static str, message: &str, at: Timestamp) {
+        self.activities.push(Activity {
+            description: "Launching a new EC2 instance",
+            status,
+            message: message.into(),
+            start: at,
+            end: matches!(status, "Successful" | "Failed" | "Cancelled").then_some(at),
+            zone: self.zones[0].clone(),
+        });
+    }
+
+    pub fn template(&self) -> &Template {
+        &self.versions[0]
+    }
+
+    /// Each with its code and text, which a message gives as `Code: text`.
+    pub(super) fn failures(&self) -> impl DoubleEndedIterator<Item = (&Activity, &str, &str)> {
+        let failed = self.activities.iter().filter(|one| one.status == "Failed");
+        failed.filter_map(|one| one.message.split_once(": ").map(|(code, text)| (one, code, text)))
+    }
+
+    /// Returns the machines that this terminates, oldest first.
+    pub(super) fn resize(&mut self, to: u32, delay: Duration) -> Vec<String> {
+        self.desired = to;
+        self.revision += 1;
+        let soon = Timestamp::now() + delay;
+        self.next_launch = Some(self.next_launch.map_or(soon, |due| due.min(soon)));
+        let surplus =
+            if self.protected { 0 } else { self.instances.len().saturating_sub(to as usize) };
+        self.instances.drain(..surplus).map(|instance| instance.id).collect()
+    }
+
+    pub(super) fn advance(&mut self) {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let Some(at) = self.next_launch.take_if(|due| *due <= Timestamp::now()) else { return };
+        let room = match self.launches {
+            Launches::Succeed => self.desired,
+            Launches::Fail { room, .. } => room.min(self.desired),
+            Launches::Vanish => 0,
+        };
+        while self.instances.len() < room as usize {
+            let id = format!("i-{:017x}", SERIAL.fetch_add(1, Ordering::Relaxed));
+            self.instances.push(Instance { id, zone: self.zones[0].clone(), launched: at });
+            self.log("Successful", "", at);
+        }
+        if self.instances.len() < self.desired as usize {
+            self.next_launch = Some(at + RETRY);
+            if let Launches::Fail { status, message, .. } = self.launches {
+                self.log(status, message, at);
+            }
+        }
+    }
+}
+
+/// Adds `extra` to `base`, object by object.
+pub(super) fn merge(base: &mut serde_json::Value, extra: &serde_json::Value) {
+    match extra.as_object() {
+        Some(fields) => fields.iter().for_each(|(key, value)| merge(&mut base[key], value)),
+        None => base.clone_from(extra),
+    }
+}

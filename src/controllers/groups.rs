@@ -1,0 +1,106 @@
+//! Reads groups, their failures and their prices.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use spot_expander_core::engine::Engine;
+use spot_expander_core::model::GroupId;
+use tokio::time::{sleep, timeout};
+
+use super::{Poller, availability};
+use crate::cloud::Cloud;
+use crate::store::Store;
+
+/// One call's worth on AWS. Any more are left to discovery.
+const MAX_WATCHED: usize = 100;
+/// Until the first discovery succeeds, there may be nothing to pick with.
+const FIRST_DISCOVERY_RETRY: Duration = Duration::from_secs(3);
+const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(2);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Every group, slowly.
+pub async fn discover(poller: Arc<Poller>) {
+    let mut longest = FIRST_DISCOVERY_RETRY;
+    loop {
+        if poller.discover().await.is_ok() {
+            longest = Duration::MAX;
+            let unread = poller.store.read(Engine::failures_unread);
+            poller.first_read(&unread).await;
+            poller.store.first_reads.done(&unread);
+        }
+        let interval = poller.store.read(|engine| engine.settings().polling.groups);
+        poller.limiter.pause(interval.min(longest)).await;
+    }
+}
+
+/// The groups where something is happening, as often as the cloud allows.
+pub async fn poll(poller: Arc<Poller>) {
+    let store = &poller.store;
+    loop {
+        let watched = store.read(|engine| engine.watched(Timestamp::now()));
+        poller.read_groups(&Vec::from_iter(watched.into_iter().take(MAX_WATCHED))).await.ok();
+        let due = store.update(|engine| engine.failures_due(Timestamp::now()));
+        join_all(due.iter().map(|id| poller.read_failures(id))).await;
+        store.update(|engine| engine.review(Timestamp::now()));
+        poller.limiter.pause(poller.cloud.round()).await;
+    }
+}
+
+/// Groups that a request is waiting for, at once.
+pub async fn read_requested(poller: Arc<Poller>) {
+    let store = &poller.store;
+    loop {
+        let requested = store.first_reads.unread().await;
+        let mut unknown = requested.clone();
+        store.read(|engine| unknown.retain(|id| engine.state().group(id).is_none()));
+        if poller.read_groups(&unknown).await.is_ok() {
+            let mut unread = store.read(Engine::failures_unread);
+            unread.retain(|id| requested.contains(id));
+            poller.first_read(&unread).await;
+        }
+        store.first_reads.done(&requested);
+    }
+}
+
+pub async fn price(poller: Arc<Poller>) {
+    loop {
+        Arc::clone(&poller).read_prices().await;
+        sleep(CHECK_EVERY).await;
+    }
+}
+
+/// What can't be polled for.
+pub async fn watch(cloud: Arc<dyn Cloud>) {
+    loop {
+        cloud.watch().await;
+        sleep(WATCH_AGAIN_AFTER).await;
+    }
+}
+
+/// In place of all those, where there is no cloud to read.
+pub async fn infer(store: Arc<Store>) {
+    loop {
+        let requested = timeout(CHECK_EVERY, store.first_reads.unread()).await.unwrap_or_default();
+        let exist: BTreeSet<_> =
+            store.read(|engine| engine.state().groups.keys().cloned().collect());
+        let (offered, now) = (store.first_reads.offered(|id| exist.contains(id)), Timestamp::now());
+        store.update(|engine| {
+            engine.infer_groups(&offered, now);
+            engine.review(now);
+        });
+        store.metrics().read("groups", now);
+        store.first_reads.done(&requested);
+    }
+}
+
+/// Makes each kind of read once, for the discovered groups and these.
+pub async fn read_once(poller: Arc<Poller>, named: &[GroupId]) {
+    poller.discover().await.ok();
+    poller.read_groups(named).await.ok();
+    poller.read_histories(&poller.store.read(Engine::failures_unread)).await;
+    availability::ask_next(&poller, &mut HashMap::new()).await;
+    poller.read_prices().await;
+}

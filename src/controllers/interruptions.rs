@@ -1,0 +1,45 @@
+//! Takes notices of interruption from the cloud's queue.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use spot_expander_core::engine::Engine;
+use tokio::time::sleep;
+
+use crate::cloud::{Cloud, Queue};
+use crate::store::Store;
+use crate::telemetry::ApiResult;
+
+const WHILE_STANDBY: Duration = Duration::from_millis(500);
+const AFTER_FAULT: Duration = Duration::from_secs(5);
+
+pub async fn run(cloud: Arc<dyn Cloud>, store: Arc<Store>) {
+    loop {
+        match cloud.queue().filter(|_| store.read(Engine::takes_notices)) {
+            Some(queue) if listen(queue, &store).await.is_err() => sleep(AFTER_FAULT).await,
+            Some(_) => {}
+            None => sleep(WHILE_STANDBY).await,
+        }
+    }
+}
+
+/// A message that isn't deleted comes again, to us or to whoever's turn it is by then.
+async fn listen(queue: &dyn Queue, store: &Store) -> ApiResult<()> {
+    let messages = queue.receive().await?;
+    let ours = store.update(|engine| {
+        for machine in messages.iter().filter_map(|message| message.interrupted.as_ref()) {
+            engine.notice_read(machine, Timestamp::now());
+        }
+        engine.takes_notices() && !messages.is_empty()
+    });
+    if let Some(permit) = store.permit()
+        && ours
+        && store.save().await.is_ok()
+    {
+        for message in &messages {
+            queue.delete(message, permit).await?;
+        }
+    }
+    Ok(())
+}

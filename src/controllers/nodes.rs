@@ -1,0 +1,24 @@
+//! Tells the engine which machines have a Ready Node, and which are about to lose it.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+
+use crate::kube::{Cluster, NodeEvent};
+use crate::store::Store;
+
+pub async fn run(cluster: Cluster, store: Arc<Store>) {
+    let mut events = std::pin::pin!(cluster.watch_nodes());
+    while let Some(event) = events.next().await {
+        store.update(|engine| match event {
+            NodeEvent::Listed(ready) => engine.nodes_listed(ready),
+            NodeEvent::Changed { machine, ready, on_notice } => {
+                if on_notice {
+                    engine.node_on_notice(&machine, Timestamp::now());
+                }
+                engine.node_changed(machine, ready);
+            }
+        });
+    }
+}

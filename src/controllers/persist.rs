@@ -1,0 +1,25 @@
+//! Keeps the state file in step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use crate::store::Store;
+
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+
+pub async fn run(store: Arc<Store>) {
+    let mut failing = false;
+    loop {
+        let result = store.save().await;
+        match &result {
+            Err(error) if !failing => warn!(%error, "can't save state; a restart would forget it"),
+            Ok(()) if failing => info!("state is being saved again"),
+            _ => {}
+        }
+        failing = result.is_err();
+        store.metrics().state_saved.set((!failing).into());
+        tokio::time::timeout(SAVE_EVERY, store.save_now.notified()).await.ok();
+    }
+}

@@ -1,0 +1,112 @@
+//! The reads of the cloud that the loops share.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use spot_expander_core::model::{CapacityType, GroupId, NodeGroup, TimestampExt};
+
+use super::prices::PriceReader;
+use super::rate_limiter::RateLimiter;
+use crate::cloud::Cloud;
+use crate::store::Store;
+use crate::telemetry::ApiResult;
+
+/// A first read is not kept open for a price list that takes longer.
+const WAIT_FOR_PRICES: Duration = Duration::from_secs(1);
+const FIRST_READS_AT_ONCE: usize = 8;
+
+pub struct Poller {
+    pub(super) cloud: Arc<dyn Cloud>,
+    pub(super) store: Arc<Store>,
+    pub(super) limiter: RateLimiter,
+
+    prices: [PriceReader; 2],
+}
+
+impl Poller {
+    pub fn new(cloud: Arc<dyn Cloud>, store: Arc<Store>) -> Self {
+        let prices = [CapacityType::Spot, CapacityType::OnDemand].map(PriceReader::new);
+        Self { cloud, store, limiter: RateLimiter::default(), prices }
+    }
+
+    pub(super) async fn discover(&self) -> ApiResult<()> {
+        let began = Timestamp::now();
+        let tagged = self.record(self.cloud.discover().await, began)?;
+        let mut others: BTreeSet<_> =
+            self.store.read(|engine| engine.state().groups.keys().cloned().collect());
+        let offered = self.store.first_reads.offered(|id| others.contains(id));
+        others.extend(offered);
+        let others: Vec<_> = others.difference(&tagged).cloned().collect();
+        let found = self.read_groups(&others).await?;
+        self.store.update(|engine| {
+            for gone in others.iter().filter(|id| !found.contains(id)) {
+                engine.group_gone(gone);
+            }
+        });
+        self.store.metrics().read("groups", began);
+        Ok(())
+    }
+
+    /// Returns those that exist.
+    pub(super) async fn read_groups(&self, ids: &[GroupId]) -> ApiResult<BTreeSet<GroupId>> {
+        if ids.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let began = Timestamp::now();
+        self.record(self.cloud.describe(ids).await, began)
+    }
+
+    fn record(
+        &self,
+        read: ApiResult<Vec<NodeGroup>>,
+        began: Timestamp,
+    ) -> ApiResult<BTreeSet<GroupId>> {
+        let groups = self.limiter.heed(read)?;
+        let ids = groups.iter().map(|group| group.id.clone()).collect();
+        self.store.update(|engine| engine.groups_read(groups, began, Timestamp::now()));
+        Ok(ids)
+    }
+
+    /// A price list that is slow goes on loading in the background.
+    pub(super) async fn first_read(self: &Arc<Self>, ids: &[GroupId]) {
+        let prices =
+            tokio::time::timeout(WAIT_FOR_PRICES, tokio::spawn(Arc::clone(self).read_prices()));
+        let ((), _) = tokio::join!(self.read_histories(ids), prices);
+    }
+
+    /// A burst that stops at the first error. One read goes ahead alone, so that a missing
+    /// permission costs one call.
+    pub(super) async fn read_histories(&self, ids: &[GroupId]) {
+        let Some((first, rest)) = ids.split_first() else { return };
+        if self.read_failures(first).await.is_ok() {
+            let reads = stream::iter(rest).map(Ok);
+            reads
+                .try_for_each_concurrent(FIRST_READS_AT_ONCE, |id| self.read_failures(id))
+                .await
+                .ok();
+        }
+    }
+
+    pub(super) async fn read_failures(&self, id: &GroupId) -> ApiResult<()> {
+        let began = Timestamp::now();
+        let engine = self.store.read(|engine| {
+            Some((Arc::clone(&engine.state().groups.get(id)?.group), engine.settings().history()))
+        });
+        let Some((group, history)) = engine else { return Ok(()) };
+        let read = self.limiter.heed(self.cloud.failures(&group, began.minus(history)).await);
+        self.store.update(|engine| {
+            engine.failures_read(id, read.as_ref().ok().cloned(), Timestamp::now())
+        });
+
+        read.map(|_| self.store.metrics().read("failures", began))
+    }
+
+    pub(super) async fn read_prices(self: Arc<Self>) {
+        join_all(self.prices.iter().map(|reader| reader.read_if_due(&*self.cloud, &self.store)))
+            .await;
+    }
+}

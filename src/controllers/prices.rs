@@ -1,0 +1,74 @@
+//! Keeps one market's prices fresh.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use spot_expander_core::model::{CallOutcome, CapacityType};
+use spot_expander_core::state::State;
+use tokio::sync::Mutex;
+
+use crate::cloud::{Cloud, Wanted};
+use crate::store::Store;
+
+const ON_DEMAND_EVERY: Duration = Duration::from_hours(12);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_mins(10);
+
+pub struct PriceReader {
+    market: CapacityType,
+    /// Held during a read, so that a second caller waits for it instead of repeating it.
+    last: Mutex<Option<Read>>,
+}
+
+struct Read {
+    due: Instant,
+    /// What was asked for or came back; anything else is worth an early read.
+    covered: Wanted,
+    retry: Option<Duration>,
+}
+
+impl PriceReader {
+    pub fn new(market: CapacityType) -> Self {
+        Self { market, last: Mutex::default() }
+    }
+
+    pub async fn read_if_due(&self, cloud: &dyn Cloud, store: &Store) {
+        let mut last = self.last.lock().await;
+        let mut wanted = store.read(|engine| wanted(engine.state()));
+        let can_wait = |last: &Read| {
+            Instant::now() < last.due && (last.retry.is_some() || wanted.is_subset(&last.covered))
+        };
+        if wanted.is_empty() || last.as_ref().is_some_and(can_wait) {
+            return;
+        }
+        let interval = match self.market {
+            CapacityType::Spot => store.read(|engine| engine.settings().polling.spot_prices),
+            CapacityType::OnDemand => ON_DEMAND_EVERY,
+        };
+        let retry = match cloud.prices(self.market, &wanted).await {
+            Ok(quotes) => {
+                let now = Timestamp::now();
+                wanted.extend(quotes.iter().map(|(key, _)| (key.os, key.instance_type.clone())));
+                store.update(|engine| engine.prices_read(quotes, now));
+                let spot = self.market == CapacityType::Spot;
+                store.metrics().read(if spot { "spot-prices" } else { "on-demand-prices" }, now);
+                None
+            }
+            Err(error) if error.outcome == CallOutcome::Denied => Some(LONGEST_RETRY.min(interval)),
+            Err(_) => {
+                let previous = last.as_ref().and_then(|last| last.retry);
+                Some(previous.map_or(FIRST_RETRY, |retry| (retry * 2).min(LONGEST_RETRY)))
+            }
+        };
+        *last =
+            Some(Read { due: Instant::now() + retry.unwrap_or(interval), covered: wanted, retry });
+    }
+}
+
+/// Both markets of every type, since each stands in for the other where one is missing.
+fn wanted(state: &State) -> Wanted {
+    let launches = state.groups.values().filter_map(|tracked| tracked.group.launch.as_ref());
+    launches
+        .flat_map(|launch| launch.machines.iter().map(|one| (launch.os, one.instance_type.clone())))
+        .collect()
+}

@@ -1,0 +1,95 @@
+//! Keeps the priority expander's config map in step with the state.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use spot_expander_core::model::sanitize;
+use spot_expander_core::pick::priorities::{Order, Tiers};
+use tracing::{error, info};
+
+use crate::kube::{Cluster, PriorityConfigMap};
+use crate::store::Store;
+
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A controller that keeps putting its own content back is not to be raced.
+const RETAKE_AFTER: Duration = Duration::from_mins(1);
+const FOREIGN: &str = "someone else wrote cluster-autoscaler-priority-expander, so it is left alone: \
+    stop whatever manages it, and add --take-over";
+
+pub struct Publisher {
+    pub cluster: Cluster,
+    pub store: Arc<Store>,
+    pub take_over: bool,
+    pub keep_tiers: bool,
+}
+
+struct Published {
+    order: Order,
+    at: Instant,
+}
+
+impl Publisher {
+    pub async fn run(self) {
+        let (mut last, mut last_mistake) = (None, None);
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            let Some(found) = self.cluster.priorities().await else { continue };
+            let mistake = self.update(&found, &mut last).await.err();
+            if let Some(mistake) = mistake.as_ref().filter(|_| mistake != last_mistake) {
+                error!("{mistake}");
+            }
+            self.store.health.configured("priorities", mistake.clone());
+            last_mistake = mistake;
+        }
+    }
+
+    async fn update(
+        &self,
+        found: &PriorityConfigMap,
+        last: &mut Option<Published>,
+    ) -> Result<(), String> {
+        let writer = self.store.permit().map(|permit| self.cluster.writer(permit));
+        let observing = writer.is_none();
+        if found.is_foreign() && !self.take_over && !observing {
+            return Err(FOREIGN.into());
+        }
+        let original = found.original().filter(|_| self.keep_tiers);
+        let theirs = original.map(tiers).transpose()?.unwrap_or_default();
+        let due = self.store.read(|engine| {
+            let (state, settings) = (engine.state(), engine.settings());
+            let order = Order::new(engine.picker(Timestamp::now()), &theirs);
+            let due = last.as_ref().is_none_or(|last| match found.priorities() {
+                _ if observing => order.supersedes(&last.order, last.at.elapsed(), settings),
+                Some(_) if found.is_foreign() => last.at.elapsed() >= RETAKE_AFTER,
+                there => {
+                    there != Some(&last.order.render())
+                        || order.supersedes(&last.order, last.at.elapsed(), settings)
+                }
+            });
+            (due && state.groups.values().any(|tracked| tracked.read_since_start)).then_some(order)
+        });
+        let Some(order) = due else { return Ok(()) };
+        let text = order.render();
+        let best = order.best().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
+        match writer {
+            None => info!(priorities = text, "would have published priorities, with {best} first"),
+            Some(writer) if found.is_foreign() || found.priorities() != Some(&text) => {
+                let Some(()) = writer.publish(found, &text).await else { return Ok(()) };
+                info!("published priorities, with {best} first");
+            }
+            Some(_) => {}
+        }
+        *last = Some(Published { order, at: Instant::now() });
+        Ok(())
+    }
+}
+
+fn tiers(text: &str) -> Result<Tiers, String> {
+    let unusable = |cause: String| {
+        sanitize(&format!("--keep-tiers can't read the original priorities: {cause}"))
+    };
+    let parsed: Option<_> = serde_saphyr::from_str(text)
+        .map_err(|error| unusable(error.without_snippet().to_string()))?;
+    Tiers::new(parsed.unwrap_or_default()).map_err(|error| unusable(error.to_string()))
+}

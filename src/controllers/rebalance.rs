@@ -1,0 +1,142 @@
+//! Plans for the running nodes, round after round, and carries the plans out when it is our turn.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use spot_expander_core::engine::Engine;
+use spot_expander_core::model::{NodeMarks, counted};
+use spot_expander_core::rebalance;
+use spot_expander_core::rebalance::{GroupSnapshot, Peaks, Plan};
+use spot_expander_core::settings::Settings;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{debug, info};
+
+use crate::kube::{Cluster, ClusterCache, LeaderLease, Writer};
+use crate::store::Store;
+
+const ROUND: Duration = Duration::from_secs(1);
+/// After a write, the next step is often due as soon as the watches show it.
+const QUICK_ROUND: Duration = Duration::from_millis(250);
+/// Planning for a large cluster takes at most one part in this many of a core.
+const REST: u32 = 4;
+/// How far the stored curves may lag while nodes are held, and while none is.
+const SAVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
+
+pub struct Rebalancer {
+    cluster: Cluster,
+    store: Arc<Store>,
+    lease: LeaderLease,
+    peaks: Peaks,
+    /// What the cluster holds and since when, once it has been read in this turn of ours.
+    stored: Option<(Peaks, Option<Instant>)>,
+    /// The last plan had writes to make, as a dry run does where an earlier run left marks.
+    has_work: bool,
+}
+
+impl Rebalancer {
+    pub fn new(cluster: Cluster, store: Arc<Store>) -> Self {
+        let lease = LeaderLease::new();
+        Self { cluster, store, lease, peaks: Peaks::new(), stored: None, has_work: false }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let (mut cache, mut pause) = (None, ROUND);
+            while self.store.read(|engine| engine.settings().plans_nodes()) {
+                let cache = cache.get_or_insert_with(|| ClusterCache::new(&self.cluster));
+                pause = if cache.follow(pause).await {
+                    self.round(cache).await
+                } else {
+                    self.store.update(Engine::not_planned);
+                    QUICK_ROUND
+                };
+            }
+            drop(cache);
+            self.store.update(Engine::not_planned);
+            self.tidy().await;
+            sleep(ROUND).await;
+        }
+    }
+
+    /// With everything off, whatever was left from when it was on is undone.
+    async fn tidy(&mut self) -> Option<()> {
+        let (permit, plans) = self
+            .store
+            .read(|engine| (engine.settings().writes.permit(), engine.settings().plans_nodes()));
+        let writer =
+            self.cluster.writer(permit.filter(|_| !plans && self.cluster.nodes.any_marked())?);
+        let until = self.lease.take(&writer).await?;
+        let (placeholders, nodes) =
+            timeout_at(until, writer.sweep(NodeMarks::inert)).await.ok()??;
+        if placeholders + nodes > 0 {
+            let (placeholders, nodes) =
+                (counted(placeholders, "placeholder"), counted(nodes, "node"));
+            info!("drains and decay are off: deleted {placeholders}, and released {nodes}");
+        }
+        Some(())
+    }
+
+    /// Returns how long to wait for the next.
+    async fn round(&mut self, cache: &mut ClusterCache) -> Duration {
+        let settings = self.store.read(|engine| engine.settings().clone());
+        let writer = settings.writes.permit().map(|permit| self.cluster.writer(permit));
+        let wants_turn = writer.is_some() && (settings.changes_nodes() || self.has_work);
+        let turn = async { self.lease.take(writer.as_ref().filter(|_| wants_turn)?).await }.await;
+        let curves_known = self.recall_peaks(turn.is_some(), &settings).await;
+
+        let (began, now) = (Instant::now(), Timestamp::now());
+        let groups = self.store.read(|engine| GroupSnapshot::of(engine.picker(now)));
+        let (inventory, peaks) = (&cache.inventory, curves_known.then_some(&self.peaks));
+        let mut plan =
+            block_in_place(|| rebalance::plan(inventory, &groups, peaks, &settings, now));
+        let rest = began.elapsed() * (REST - 1);
+        debug!(seconds = began.elapsed().as_secs_f64(), pods = inventory.pods.len(), "planned");
+        self.has_work = !plan.is_idle();
+        self.peaks.clone_from(&plan.peaks);
+        self.store
+            .update(|engine| engine.planned(plan.summary.clone(), wants_turn && turn.is_none()));
+
+        let Some(writer) = writer else { return rest.max(ROUND) };
+        if turn.is_none() {
+            plan = plan.for_standby();
+        }
+        let write = async {
+            self.save_peaks(&writer, &plan, &settings).await;
+            writer
+                .carry_out(&plan, &settings.rebalance.placeholder_image, &mut cache.inventory)
+                .await
+        };
+        let changed = timeout_at(turn.unwrap_or(began + ROUND * 5), write).await.unwrap_or(true);
+        rest.max(if changed { QUICK_ROUND } else { ROUND })
+    }
+
+    /// Another process may have moved the curves while the turn was not ours.
+    async fn recall_peaks(&mut self, our_turn: bool, settings: &Settings) -> bool {
+        if !our_turn || settings.live_decay().next().is_none() {
+            self.stored = None;
+            return true;
+        }
+        if self.stored.is_none() {
+            self.stored = self.cluster.peaks().await.map(|stored| (stored, None));
+            self.peaks.extend(self.stored.iter().flat_map(|(stored, _)| stored.clone()));
+        }
+        self.stored.is_some()
+    }
+
+    async fn save_peaks(&mut self, writer: &Writer, plan: &Plan, settings: &Settings) {
+        let Some((stored, tried_at)) = &mut self.stored else { return };
+        let mut peaks = plan.peaks.clone();
+        peaks.retain(|key, _| settings.live_decay().any(|set| set.key() == *key));
+        let holding = plan.summary.floors.iter().any(|floor| !floor.held.is_empty());
+        let first_holds = plan.patch.iter().any(|one| one.to.held && !one.from.held);
+        let every = if holding { SAVE_EVERY.0 } else { SAVE_EVERY.1 };
+        if peaks != *stored && (first_holds || tried_at.is_none_or(|at| at.elapsed() >= every)) {
+            *tried_at = Some(Instant::now());
+            if writer.save_peaks(&peaks).await.is_some() {
+                *stored = peaks;
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Keeps the settings in step with the file. Its content is polled, which follows a config map's
+//! symlink swap like any other edit.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{error, info};
+
+use crate::config;
+use crate::config::Switches;
+use crate::store::Store;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+
+/// Content counts once two reads in a row agree: a file that is half written can be valid.
+pub async fn run(path: PathBuf, switches: Switches, store: Arc<Store>) {
+    let (mut previous, mut judged) = (None, None);
+    loop {
+        let content = config::read(&path);
+        if previous.as_ref() == Some(&content) && previous != judged {
+            judged = previous;
+            let settings = config::settings_in(&path, content.clone());
+            let changed = settings
+                .map(|settings| store.update(|engine| engine.configure(switches.over(settings))));
+            match &changed {
+                Ok(true) => info!("reloaded {}", path.display()),
+                Ok(false) => {}
+                Err(mistake) => error!("{mistake}; going on as before"),
+            }
+            store.health.configured("file", changed.err().map(|mistake| mistake.to_string()));
+        }
+        previous = Some(content);
+        tokio::time::sleep(CHECK_EVERY).await;
+    }
+}

@@ -1,0 +1,38 @@
+//! Cluster-autoscaler's release and flags, from its pod.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::{Api, Resource};
+use spot_expander_core::model::{CommandLine, PodName};
+
+use super::Cluster;
+
+/// The first read comes before we listen, so it must not hold a restart up.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Cluster {
+    pub async fn read_autoscaler(&self, pod: &PodName) -> Option<CommandLine> {
+        let namespace = pod.namespace.as_ref().unwrap_or(&self.namespace);
+        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let pod = self.call("pods:get", TIMEOUT, api.get(&pod.name)).await?;
+        let containers = &pod.spec.as_ref()?.containers;
+        let line = containers.iter().map(command_line).find(CommandLine::is_autoscaler)?;
+        *self.autoscaler.lock() =
+            Some(pod.object_ref(&())).filter(|pod| pod.namespace.as_ref() == Some(&self.namespace));
+
+        Some(line)
+    }
+}
+
+fn command_line(container: &Container) -> CommandLine {
+    let arguments = container.command.iter().chain(&container.args).flatten();
+    let mut line = CommandLine::new(container.image.as_deref().unwrap_or_default(), arguments);
+    line.mounts =
+        container.volume_mounts.iter().flatten().map(|one| one.mount_path.clone()).collect();
+    line.azure_etag = container.env.iter().flatten().any(|variable| {
+        variable.name == "AZURE_ENABLE_VMSS_ETAG"
+            && variable.value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    });
+    line
+}

@@ -1,0 +1,144 @@
+//! The one client, and the one reading of its errors.
+
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource};
+use parking_lot::Mutex;
+use spot_expander_core::model::CallOutcome;
+use spot_expander_core::settings::WritePermit;
+
+use super::node_cache::NodeCache;
+use crate::telemetry::{ApiHealth, Fault};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// `~/.kube/config` is never a source. If it named another cluster, no node would seem to join,
+/// and every pick would time out.
+#[derive(Clone, Debug)]
+pub enum ClusterSource {
+    InCluster,
+    Kubeconfig(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("can't set up access to the cluster")]
+pub enum ConnectError {
+    InCluster(#[from] kube::config::InClusterError),
+    Kubeconfig(#[from] kube::config::KubeconfigError),
+    Client(#[from] kube::Error),
+}
+
+/// Reads a cluster.
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: Client,
+    /// Of the objects that aren't cluster-wide: ours and cluster-autoscaler's, or the machines.
+    pub namespace: String,
+    pub health: Arc<ApiHealth>,
+    pub nodes: Arc<NodeCache>,
+    /// Cluster-autoscaler's pod, once it has been read.
+    pub(super) autoscaler: Arc<Mutex<Option<ObjectReference>>>,
+}
+
+/// Writes to it too. No other type can.
+pub struct Writer(Cluster);
+
+impl Cluster {
+    /// Reads files only; the API server need not be up. The default namespace is the client's own.
+    pub async fn connect(
+        source: &ClusterSource,
+        namespace: Option<String>,
+        health: Arc<ApiHealth>,
+    ) -> Result<Self, ConnectError> {
+        let mut config = match source {
+            ClusterSource::InCluster => Config::incluster()?,
+            ClusterSource::Kubeconfig(path) => {
+                let (file, options) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
+                Config::from_custom_kubeconfig(file, &options).await?
+            }
+        };
+        // `HTTPS_PROXY` is meant for the cloud, but kube would apply it whatever `NO_PROXY` says.
+        config.proxy_url = None;
+        // Our loops are the retries, and an eviction that a PDB refuses looks like throttling.
+        config.default_retry = false;
+        let namespace = namespace.unwrap_or(config.default_namespace.clone());
+        let (nodes, autoscaler) = Default::default();
+        Ok(Self { client: config.try_into()?, namespace, health, nodes, autoscaler })
+    }
+
+    pub fn writer(&self, _: WritePermit) -> Writer {
+        Writer(self.clone())
+    }
+
+    pub(super) fn own<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+    ) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    pub(super) async fn call<T>(
+        &self,
+        action: &'static str,
+        limit: Duration,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Option<T> {
+        self.health.record(action, within(limit, call).await).ok()
+    }
+}
+
+impl Writer {
+    /// For a write that may lose a race: its object is gone or has changed, or a PDB says not now.
+    /// That gives `Some(None)`, and is nobody's fault.
+    pub(super) async fn attempt<T>(
+        &self,
+        action: &'static str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Option<Option<T>> {
+        let lost = |code| {
+            code == 409
+                || code == 404 && action != "pods:create"
+                || code == 429 && action == "pods/eviction:create"
+        };
+        let call = async {
+            match call.await {
+                Err(kube::Error::Api(status)) if lost(status.code) => Ok(None),
+                answer => answer.map(Some),
+            }
+        };
+        self.call(action, TIMEOUT, call).await
+    }
+}
+
+impl Deref for Writer {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Fault> {
+    let answer = tokio::time::timeout(limit, call).await;
+    answer
+        .map_err(|elapsed| (CallOutcome::Failed, elapsed.to_string()))?
+        .map_err(|error| fault(&error))
+}
+
+pub(super) fn fault(error: &kube::Error) -> Fault {
+    match error {
+        // Its own `Display` ends in a dump of the whole status.
+        kube::Error::Api(status) => {
+            (CallOutcome::of_status(Some(status.code)), status.message.clone())
+        }
+        other => (CallOutcome::Failed, other.to_string()),
+    }
+}

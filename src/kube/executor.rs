@@ -1,0 +1,118 @@
+//! Carries a [`Plan`] out. Each write is conditional on what was planned on, and none is retried:
+//! the next plan asks for whatever is still missing.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, future, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+use spot_expander_core::model::{Inventory, NamespacedName};
+use spot_expander_core::rebalance::{Eviction, NodePatch, Plan, Reservation};
+
+use super::{Writer, node, placeholder};
+
+const AT_ONCE: usize = 8;
+/// Of each kind, so that a long list of one doesn't hold up the next, or a notice.
+const MAX_PER_ROUND: usize = 100;
+
+impl Writer {
+    /// Returns whether anything changed. What did is in `inventory`, ahead of the watches.
+    pub async fn carry_out(&self, plan: &Plan, image: &str, inventory: &mut Inventory) -> bool {
+        let mut changed = false;
+        let mut released = some_of(&plan.release, |name| self.release(name));
+        while let Some((name, ())) = released.next().await {
+            changed |= inventory.pods.remove(name).is_some();
+        }
+
+        let mut unmarked: HashSet<_> = plan.patch.iter().map(|one| &one.node).collect();
+        let mut marked = some_of(&plan.patch, |one| self.patch_node(one));
+        while let Some((patch, node)) = marked.next().await {
+            changed |= unmarked.remove(&patch.node);
+            self.nodes.wrote(&node);
+        }
+
+        let mut evicted = some_of(&plan.evict, |one| self.evict(one));
+        while let Some((eviction, ())) = evicted.next().await {
+            changed = true;
+            self.health.metrics.eviction(eviction.reason);
+            let pods = &mut inventory.pods;
+            pods.entry(eviction.pod.clone()).and_modify(|pod| pod.gone_by = Some(Timestamp::now()));
+            eviction.makes_way.iter().for_each(|placeholder| drop(pods.remove(placeholder)));
+        }
+
+        // If one can't be created, for want of a priority class or of quota, none can.
+        let wanted: Vec<_> =
+            plan.reserve.iter().filter(|one| !unmarked.contains(&one.node)).collect();
+        let Some((first, rest)) = wanted.split_first() else { return changed };
+        let inventory = &*inventory;
+        if self.reserve(first, image, inventory).await.is_none() {
+            return changed;
+        }
+        some_of(rest, |one| self.reserve(one, image, inventory)).count().await;
+        true
+    }
+
+    pub(super) async fn release(&self, name: &NamespacedName) -> Option<()> {
+        let at_once = DeleteParams::default().grace_period(0);
+        self.attempt("pods:delete", self.own::<Pod>().delete(&name.name, &at_once)).await.map(drop)
+    }
+
+    /// Returns the node as it then is.
+    pub(super) async fn patch_node(&self, patch: &NodePatch) -> Option<Node> {
+        let api = Api::<Node>::all(self.client.clone());
+        let found = self.attempt("nodes:get", api.get(patch.node.as_ref())).await??;
+        (node::marks(&found) == patch.from).then_some(())?;
+        let patch = Patch::Merge(node::patch(&found, &patch.to));
+        self.attempt("nodes:patch", api.patch(&found.name_any(), &PatchParams::default(), &patch))
+            .await?
+    }
+
+    /// The room is given up only for an eviction that would be allowed.
+    async fn evict(&self, eviction: &Eviction) -> Option<()> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), &eviction.pod.namespace);
+        let ask = async |dry_run| {
+            let preconditions =
+                Some(Preconditions { uid: Some(eviction.uid.to_string()), resource_version: None });
+            let options = DeleteParams { dry_run, preconditions, ..DeleteParams::default() };
+            let params = EvictParams { delete_options: Some(options), ..EvictParams::default() };
+            self.attempt("pods/eviction:create", api.evict(&eviction.pod.name, &params))
+                .await?
+                .map(drop)
+        };
+        if let Some(placeholder) = &eviction.makes_way {
+            ask(true).await?;
+            self.release(placeholder).await?;
+        }
+        ask(false).await
+    }
+
+    async fn reserve(
+        &self,
+        wanted: &Reservation,
+        image: &str,
+        inventory: &Inventory,
+    ) -> Option<()> {
+        let manifest =
+            placeholder::manifest(wanted, &inventory.nodes.get(&wanted.node)?.uid, image);
+        let create = async {
+            let pod = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
+            self.own::<Pod>().create(&PostParams::default(), &pod).await
+        };
+        self.attempt("pods:create", Box::pin(create)).await.map(drop)
+    }
+}
+
+/// Those of the first writes that succeeded, as they do.
+fn some_of<'a, T: Sync, R: Send + 'a, F: Future<Output = Option<R>> + Send + 'a>(
+    all: &'a [T],
+    write: impl Fn(&'a T) -> F,
+) -> stream::BoxStream<'a, (&'a T, R)> {
+    let writes = all.iter().take(MAX_PER_ROUND).map(|one| {
+        let write = write(one);
+        async move { Some((one, write.await?)) }
+    });
+    let results = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(AT_ONCE);
+    results.filter_map(future::ready).boxed()
+}

@@ -1,0 +1,71 @@
+//! Makes sure that one process at a time changes nodes. It compares no two machines' clocks.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
+use tokio::time::Instant;
+
+use super::Writer;
+
+pub(super) const NAME: &str = "spot-expander";
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// The holder stops this long after a renewal, and the others wait somewhat longer.
+const ACT_FOR: Duration = Duration::from_secs(10);
+const TAKE_AFTER_SECONDS: u8 = 15;
+
+pub struct LeaderLease {
+    /// A pod's name outlasts its containers, so a restart goes on at once.
+    identity: String,
+    tried_at: Option<Instant>,
+    ours_until: Option<Instant>,
+    /// The version of another's lease, and when we first saw that.
+    theirs: Option<(Option<String>, Instant)>,
+}
+
+impl LeaderLease {
+    pub fn new() -> Self {
+        let identity = std::env::var("HOSTNAME").unwrap_or_else(|_| fastrand::u64(..).to_string());
+        Self { identity, tried_at: None, ours_until: None, theirs: None }
+    }
+
+    /// Until when we may write, if we may.
+    pub async fn take(&mut self, cluster: &Writer) -> Option<Instant> {
+        let began = Instant::now();
+        if self.tried_at.is_none_or(|at| at + RENEW_EVERY <= began) {
+            self.tried_at = Some(began);
+            if self.renew(cluster).await.is_some() {
+                self.ours_until = Some(began + ACT_FOR);
+            }
+        }
+        self.ours_until.filter(|until| Instant::now() < *until)
+    }
+
+    async fn renew(&mut self, cluster: &Writer) -> Option<Lease> {
+        let api = cluster.own::<Lease>();
+        let mut lease =
+            cluster.call("leases:get", RENEW_EVERY, api.get_opt(NAME)).await?.unwrap_or_default();
+        let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
+        if holder.is_some_and(|holder| *holder != self.identity) {
+            self.ours_until = None;
+            let version = &lease.metadata.resource_version;
+            self.theirs.take_if(|(seen, _)| seen != version);
+            let (_, since) = self.theirs.get_or_insert_with(|| (version.clone(), Instant::now()));
+            if since.elapsed().as_secs() < TAKE_AFTER_SECONDS.into() {
+                return None;
+            }
+        }
+        lease.metadata.name = Some(NAME.into());
+        lease.spec = Some(LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(TAKE_AFTER_SECONDS.into()),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..LeaseSpec::default()
+        });
+        // This creates a lease that isn't there, and is refused for one that has changed since.
+        let params = PostParams::default();
+        cluster.attempt("leases:update", api.replace(NAME, &params, &lease)).await?
+    }
+}

@@ -1,0 +1,27 @@
+//! Kubernetes. Everything here is optional: with no cluster to read, we go by the cloud alone.
+
+mod access;
+mod autoscaler;
+mod cache;
+mod client;
+mod events;
+mod executor;
+mod lease;
+mod node;
+mod node_cache;
+mod peaks;
+mod pending;
+mod placeholder;
+mod placement;
+mod pod;
+mod priorities;
+mod status;
+mod sweep;
+mod watch;
+
+pub use access::Access;
+pub use cache::ClusterCache;
+pub use client::{Cluster, ClusterSource, Writer, within};
+pub use lease::LeaderLease;
+pub use node_cache::NodeEvent;
+pub use priorities::PriorityConfigMap;

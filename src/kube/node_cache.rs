@@ -1,0 +1,127 @@
+//! The one watch of Nodes. It tells which machines are Ready, and keeps the Nodes for planning.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures::{Stream, StreamExt, future};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use kube::runtime::watcher::Event;
+use parking_lot::Mutex;
+use spot_expander_core::model;
+use spot_expander_core::model::{InstanceId, NodeName};
+
+use super::node;
+
+pub enum NodeEvent {
+    /// The machines that have a Ready Node. A broken watch gives `None`, so that a stale list can't
+    /// time a good group out.
+    Listed(Option<HashSet<InstanceId>>),
+    Changed {
+        machine: InstanceId,
+        ready: bool,
+        on_notice: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct NodeCache(Mutex<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    nodes: BTreeMap<NodeName, model::Node>,
+    whole: bool,
+    /// Our own writes come in beside the watch, and either may be ahead of the other.
+    versions: HashMap<NodeName, u64>,
+}
+
+impl NodeCache {
+    /// The cache follows the cluster for as long as this is polled.
+    pub(super) fn follow(
+        &self,
+        events: impl Stream<Item = Event<Node>>,
+    ) -> impl Stream<Item = NodeEvent> {
+        let mut listed = HashSet::new();
+        events.filter_map(move |event| {
+            let news = match &event {
+                Event::Init => {
+                    listed.clear();
+                    Some(NodeEvent::Listed(None))
+                }
+                Event::InitDone => Some(NodeEvent::Listed(Some(std::mem::take(&mut listed)))),
+                Event::InitApply(node) | Event::Apply(node) | Event::Delete(node) => {
+                    node::instance(node).map(|machine| {
+                        let ready = node::is_ready(node) && !matches!(event, Event::Delete(_));
+                        listed.extend(
+                            (ready && matches!(event, Event::InitApply(_)))
+                                .then(|| machine.clone()),
+                        );
+                        NodeEvent::Changed { machine, ready, on_notice: node::is_on_notice(node) }
+                    })
+                }
+            };
+            self.0.lock().apply(event);
+            future::ready(news)
+        })
+    }
+
+    /// Whether any node has marks that restrain it.
+    pub fn any_marked(&self) -> bool {
+        self.0.lock().nodes.values().any(|node| node.marks != node.marks.inert())
+    }
+
+    pub(super) fn copy(&self) -> Option<BTreeMap<NodeName, model::Node>> {
+        let contents = self.0.lock();
+        contents.whole.then(|| contents.nodes.clone())
+    }
+
+    /// The next plan must know of a drain that we began, or it could begin one too many.
+    pub(super) fn wrote(&self, node: &Node) {
+        let mut contents = self.0.lock();
+        if contents.whole && contents.nodes.contains_key(&name(node)) {
+            contents.apply(Event::Apply(node.clone()));
+        }
+    }
+}
+
+impl Contents {
+    fn apply(&mut self, event: Event<Node>) {
+        match &event {
+            Event::Init => self.versions.clear(),
+            Event::InitDone => {}
+            Event::Delete(node) => drop(self.versions.remove(&name(node))),
+            Event::InitApply(node) | Event::Apply(node) => {
+                let version = node.resource_version().and_then(|version| version.parse().ok());
+                let newest = self.versions.entry(name(node)).or_default();
+                if version.is_some_and(|version| version < *newest) {
+                    return;
+                }
+                *newest = version.unwrap_or_default();
+            }
+        }
+        self.whole = file(&mut self.nodes, event, name, |node| Some(node::read(node)));
+    }
+}
+
+fn name(node: &Node) -> NodeName {
+    node.name_any().as_str().into()
+}
+
+/// Returns whether the table is then whole.
+pub(super) fn file<K, N: Ord, V>(
+    table: &mut BTreeMap<N, V>,
+    event: Event<K>,
+    name: fn(&K) -> N,
+    read: impl FnOnce(&K) -> Option<V>,
+) -> bool {
+    let whole = !matches!(event, Event::Init | Event::InitApply(_));
+    match event {
+        Event::Init => table.clear(),
+        Event::InitApply(object) | Event::Apply(object) => match read(&object) {
+            Some(value) => drop(table.insert(name(&object), value)),
+            None => drop(table.remove(&name(&object))),
+        },
+        Event::Delete(object) => drop(table.remove(&name(&object))),
+        Event::InitDone => {}
+    }
+    whole
+}

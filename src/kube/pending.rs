@@ -1,0 +1,42 @@
+//! Which pods are still waiting for a node. Listed just before a hand-over, which needs no watch.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::ListParams;
+use spot_expander_core::model::PodKey;
+
+use super::Cluster;
+
+const PAGE: u32 = 500;
+/// A hand-over is not worth delaying for longer.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    /// `None` if they can't be listed in time.
+    pub async fn pending_pods(&self) -> Option<HashSet<PodKey>> {
+        self.call("pods:list", TIMEOUT, self.list_pending()).await
+    }
+
+    async fn list_pending(&self) -> kube::Result<HashSet<PodKey>> {
+        let api = Api::<Pod>::all(self.client.clone());
+        let mut query =
+            ListParams::default().fields("spec.nodeName=,status.phase=Pending").limit(PAGE);
+        let mut pending = HashSet::new();
+        loop {
+            let page = api.list_metadata(&query).await?;
+            let pods = page.items.into_iter().map(|pod| pod.metadata);
+            pending.extend(pods.filter(|pod| pod.deletion_timestamp.is_none()).map(|pod| {
+                let [namespace, name, uid] =
+                    [pod.namespace, pod.name, pod.uid].map(Option::unwrap_or_default);
+                PodKey::new(namespace.as_bytes(), name.as_bytes(), uid.as_bytes())
+            }));
+            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if query.continue_token.is_none() {
+                return Ok(pending);
+            }
+        }
+    }
+}

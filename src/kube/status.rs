@@ -1,0 +1,110 @@
+//! Cluster-autoscaler's status config map, which is YAML from 1.30.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::Deserialize;
+use spot_expander_core::model::{GroupId, Size};
+use spot_expander_core::state::{CaBackoff, CaGroupStatus};
+
+use super::Cluster;
+use super::client::TIMEOUT;
+
+pub(super) const NAME: &str = "cluster-autoscaler-status";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    node_groups: Vec<Group>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Group {
+    name: String,
+    health: Health,
+    scale_up: ScaleUp,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Health {
+    cloud_provider_target: u32,
+    min_size: u32,
+    max_size: u32,
+    node_counts: Counts,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Counts {
+    registered: Registered,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Registered {
+    total: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ScaleUp {
+    status: String,
+    backoff_info: Backoff,
+    last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Backoff {
+    error_code: String,
+    error_message: String,
+}
+
+impl Cluster {
+    /// It is gone or empty while cluster-autoscaler restarts, which gives `None`.
+    pub async fn ca_status(&self) -> Option<BTreeMap<GroupId, CaGroupStatus>> {
+        let map =
+            self.call("configmaps:get", TIMEOUT, self.own::<ConfigMap>().get_opt(NAME)).await??;
+        Some(parse(map.data?.get("status")?)).filter(|groups| !groups.is_empty())
+    }
+}
+
+/// The prose of older releases gives nothing.
+fn parse(text: &str) -> BTreeMap<GroupId, CaGroupStatus> {
+    let status: Status = serde_saphyr::from_str(text).unwrap_or_default();
+    let report = |Group { name, health, scale_up }| {
+        let size = Size {
+            desired: health.cloud_provider_target,
+            live: health.node_counts.registered.total,
+            min: health.min_size,
+            max: health.max_size,
+            ..Size::default()
+        };
+        let Backoff { error_code: code, error_message: message } = scale_up.backoff_info;
+        let at = scale_up.last_transition_time;
+        let backoff = (scale_up.status == "Backoff").then_some(CaBackoff { at, code, message });
+        (name.as_str().into(), CaGroupStatus { size, backoff })
+    };
+    status.node_groups.into_iter().map(report).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_real_autoscalers_status_is_read() {
+        let ca_status = parse(include_str!("../../tests/fixtures/status-1.36.1.yaml"));
+        let backoffs: Vec<_> =
+            ca_status.values().filter_map(|report| report.backoff.as_ref()).collect();
+        assert!(
+            !backoffs.is_empty()
+                && backoffs.iter().all(|one| one.code == "placeholder-cannot-be-fulfilled")
+        );
+        assert_eq!((ca_status.len(), ca_status[&"on-demand".into()].size.max), (13, 100));
+        assert!(parse("Cluster-autoscaler status at 2024-01-01:\nCluster-wide:\n  Health: Healthy (ready=1)").is_empty());
+    }
+}

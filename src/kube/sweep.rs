@@ -1,0 +1,73 @@
+//! Takes our placeholders and marks away, with no watch and no plan.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use kube::api::{DeleteParams, ListParams};
+use kube::{Api, ResourceExt};
+use spot_expander_core::model::{NodeMarks, PLACEHOLDER};
+use spot_expander_core::rebalance::NodePatch;
+
+use super::client::TIMEOUT;
+use super::{Access, Writer, lease, node, peaks};
+
+const PAGE: u32 = 250;
+/// A node can change between our read and our write.
+const TRIES: usize = 3;
+
+impl Writer {
+    /// Leaves each node with what `keep` does. Returns how many placeholders and nodes that took.
+    pub async fn sweep(&self, keep: fn(&NodeMarks) -> NodeMarks) -> Option<(usize, usize)> {
+        Some((self.release_all().await?, self.unmark_all(keep).await?))
+    }
+
+    /// The lease, and the decay curves. A role that may not delete them never made them.
+    pub async fn delete_own_objects(&self) {
+        let params = DeleteParams::default();
+        if self.allows(Access::Lease("delete")).await == Some(true) {
+            self.attempt("leases:delete", self.own::<Lease>().delete(lease::NAME, &params)).await;
+        }
+        if self.allows(Access::ConfigMap("delete", peaks::NAME)).await == Some(true) {
+            self.attempt("configmaps:delete", self.own::<ConfigMap>().delete(peaks::NAME, &params))
+                .await;
+        }
+    }
+
+    async fn release_all(&self) -> Option<usize> {
+        let (api, ours) = (self.own::<Pod>(), ListParams::default().labels(PLACEHOLDER));
+        let placeholders = self.call("pods:list", TIMEOUT, api.list_metadata(&ours)).await?.items;
+        for placeholder in &placeholders {
+            self.release(&super::cache::name(placeholder)).await?;
+        }
+        Some(placeholders.len())
+    }
+
+    async fn unmark_all(&self, keep: fn(&NodeMarks) -> NodeMarks) -> Option<usize> {
+        let api = Api::<Node>::all(self.client.clone());
+        let (mut query, mut count) = (ListParams::default().limit(PAGE), 0);
+        loop {
+            let page = self.call("nodes:list", TIMEOUT, api.list(&query)).await?;
+            for found in &page.items {
+                let from = node::marks(found);
+                let patch =
+                    NodePatch { node: found.name_any().as_str().into(), to: keep(&from), from };
+                if patch.to != patch.from {
+                    self.insist(&patch).await?;
+                    count += 1;
+                }
+            }
+            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if query.continue_token.is_none() {
+                return Some(count);
+            }
+        }
+    }
+
+    async fn insist(&self, patch: &NodePatch) -> Option<()> {
+        for _ in 0..TRIES {
+            if self.patch_node(patch).await.is_some() {
+                return Some(());
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,117 @@
+//! The state file: a version, and the state as JSON.
+
+use std::fs::File;
+use std::io::{BufWriter, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use spot_expander_core::model::sanitize;
+use spot_expander_core::state::State;
+use tracing::warn;
+
+/// Raise this, and add a migration, for any change that the fixture in the tests can't survive.
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<F> {
+    version: u32,
+    #[serde(rename = "facts")]
+    state: F,
+}
+
+pub struct StateFile {
+    path: PathBuf,
+    /// Why what is there must not be overwritten.
+    keep: Option<String>,
+}
+
+impl StateFile {
+    /// Never fails: whatever is wrong with the file, picks must go on.
+    pub fn open(dir: &Path) -> (Self, State) {
+        let path = dir.join("state.json");
+        match read(&path) {
+            Ok(state) => (Self { path, keep: None }, state),
+            Err(why) => {
+                let keep = format!("{} {why}, so it is left as it is", path.display());
+                (Self { path, keep: Some(keep) }, State::default())
+            }
+        }
+    }
+
+    pub fn write(&self, state: &State) -> io::Result<()> {
+        if let Some(why) = &self.keep {
+            return Err(io::Error::other(why.as_str()));
+        }
+        let envelope = Envelope { version: VERSION, state };
+        write_atomically(&self.path, 0o600, |file| Ok(serde_json::to_writer(file, &envelope)?))
+    }
+}
+
+fn read(path: &Path) -> Result<State, String> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
+        other => other.map_err(|error| format!("can't be read ({error})"))?,
+    };
+    if let Ok(Envelope { version, .. }) =
+        serde_json::from_slice::<Envelope<Option<IgnoredAny>>>(&bytes)
+        && version > VERSION
+    {
+        return Err(format!("has format {version}, from a newer release than this one"));
+    }
+    serde_json::from_slice::<Envelope<State>>(&bytes).map(|file| file.state).or_else(|cause| {
+        let aside = path.with_extension(format!("corrupt-{}", Timestamp::now().as_second()));
+        fs::rename(path, &aside)
+            .map_err(|error| format!("is corrupt and can't be moved ({error})"))?;
+        warn!(
+            cause = sanitize(&cause.to_string()),
+            "the state file is corrupt; set aside as {}",
+            aside.display()
+        );
+        Ok(State::default())
+    })
+}
+
+/// After a crash, `path` holds the old content or the new. The scratch file has a fixed name so
+/// that crashes don't pile them up.
+pub(super) fn write_atomically(
+    path: &Path,
+    mode: u32,
+    content: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let write = || {
+        let scratch = path.with_added_extension("new");
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(mode).open(&scratch)?;
+        let mut writer = BufWriter::new(file);
+        content(&mut writer)?;
+        writer.into_inner()?.sync_all()?;
+        fs::rename(&scratch, path)?;
+        File::open(path.with_file_name("."))?.sync_all()
+    };
+    write().map_err(|error| {
+        io::Error::new(error.kind(), format!("can't write {}: {error}", path.display()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Whatever the first release stored is still there once it has been opened and saved again.
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let stored = include_str!("../../tests/fixtures/state-1.json");
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("state.json"), stored).unwrap();
+        let (file, state) = StateFile::open(dir.path());
+        file.write(&state).unwrap();
+        let saved: Value = serde_json::from_slice(&fs::read(&file.path).unwrap()).unwrap();
+        assert_eq!(saved, serde_json::from_str::<Value>(stored).unwrap());
+    }
+}

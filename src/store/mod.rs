@@ -1,0 +1,116 @@
+//! One [`Engine`], shared. Its lock is held for arithmetic only, never across I/O, so a reply
+//! can't queue behind the cloud or the disk. What outlasts the process is in the state folder.
+
+mod certificates;
+mod file;
+mod first_reads;
+
+use std::io;
+use std::sync::Arc;
+
+pub use certificates::{CertificateSource, Certificates, crypto_provider};
+pub use file::StateFile;
+use first_reads::FirstReads;
+use parking_lot::Mutex;
+use spot_expander_core::engine::{Engine, EngineEvent};
+use spot_expander_core::settings::{Settings, WritePermit};
+use spot_expander_core::state::State;
+use tokio::sync::{Notify, broadcast};
+use tracing::{info, warn};
+
+use crate::telemetry::{ApiHealth, Metrics};
+
+pub struct Store {
+    engine: Mutex<Engine>,
+
+    events: broadcast::Sender<EngineEvent>,
+    /// `None` keeps everything in memory.
+    file: Option<Arc<StateFile>>,
+    /// What the file holds. The lock keeps saves in order.
+    saved: tokio::sync::Mutex<Option<State>>,
+    /// Something has happened that should not wait for the next regular save.
+    pub save_now: Notify,
+    pub first_reads: FirstReads,
+    pub health: Arc<ApiHealth>,
+}
+
+impl Store {
+    pub fn new(file: Option<StateFile>, state: State, settings: Settings) -> Self {
+        let first_reads = FirstReads::default();
+        first_reads.done(state.groups.keys());
+        Self {
+            engine: Mutex::new(Engine::new(state, settings)),
+
+            events: broadcast::Sender::new(64),
+            file: file.map(Arc::new),
+            saved: tokio::sync::Mutex::default(),
+            save_now: Notify::new(),
+            first_reads,
+            health: Arc::default(),
+        }
+    }
+
+    /// With no state file.
+    pub fn in_memory() -> Arc<Self> {
+        Arc::new(Self::new(None, State::default(), Settings::default()))
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Engine) -> T) -> T {
+        read(&self.engine.lock())
+    }
+
+    pub fn update<T>(&self, update: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut engine = self.engine.lock();
+        let result = update(&mut engine);
+        let events = engine.take_events();
+        drop(engine);
+        for event in events {
+            self.report(event);
+        }
+        result
+    }
+
+    pub fn permit(&self) -> Option<WritePermit> {
+        self.read(|engine| engine.settings().writes.permit())
+    }
+
+    pub fn subscribe(&self) -> broadcast::Receiver<EngineEvent> {
+        self.events.subscribe()
+    }
+
+    /// When this succeeds, everything known before the call is on disk.
+    pub async fn save(&self) -> io::Result<()> {
+        let mut saved = self.saved.lock().await;
+        let changed = |engine: &Engine| {
+            (saved.as_ref() != Some(engine.state())).then(|| engine.state().clone())
+        };
+        let Some((file, state)) = self.file.clone().zip(self.read(changed)) else { return Ok(()) };
+        let write = tokio::task::spawn_blocking(move || file.write(&state).map(|()| state));
+        *saved = Some(write.await??);
+        Ok(())
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.health.metrics
+    }
+
+    fn report(&self, event: EngineEvent) {
+        self.metrics().count(&event);
+        match &event {
+            EngineEvent::Failed { group, failure, .. } => {
+                self.save_now.notify_one();
+                warn!(%group, class = %failure.diagnosis.class, failed_at = %failure.at, "{event}");
+            }
+            EngineEvent::Raised { group, after } if after.picks.contains(group) => {}
+            EngineEvent::Balancing => warn!("{event}"),
+            EngineEvent::Handover { .. }
+            | EngineEvent::RaiseCancelled
+            | EngineEvent::BackoffCleared(_) => {
+                self.save_now.notify_one();
+                info!("{event}");
+            }
+            _ => info!("{event}"),
+        }
+        self.events.send(event).ok();
+    }
+}
