@@ -14,7 +14,7 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: No spot group is usable, so new work runs on demand. Add instance families or zones.
+          summary: No spot group is known to be usable, so new work may run on demand. Add instance families or zones.
       - alert: SpotExpanderStaleData
         expr: >-
           time() - spot_expander_last_read_timestamp_seconds{source=~"groups|failures"} > 600

@@ -106,12 +106,16 @@ mod tests {
     /// Whatever the first release stored is still there once it has been opened and saved again.
     #[test]
     fn a_file_of_format_1_opens_whole() {
-        let stored = include_str!("../../tests/fixtures/state-1.json");
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("state.json"), stored).unwrap();
-        let (file, state) = StateFile::open(dir.path());
-        file.write(&state).unwrap();
-        let saved: Value = serde_json::from_slice(&fs::read(&file.path).unwrap()).unwrap();
-        assert_eq!(saved, serde_json::from_str::<Value>(stored).unwrap());
+        for stored in [
+            include_str!("../../tests/fixtures/state-1.json"),
+            include_str!("../../tests/fixtures/9852418/state.json"),
+        ] {
+            let dir = tempfile::tempdir().unwrap();
+            fs::write(dir.path().join("state.json"), stored).unwrap();
+            let (file, state) = StateFile::open(dir.path());
+            file.write(&state).unwrap();
+            let saved: Value = serde_json::from_slice(&fs::read(&file.path).unwrap()).unwrap();
+            assert_eq!(saved, serde_json::from_str::<Value>(stored).unwrap());
+        }
     }
 }

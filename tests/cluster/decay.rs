@@ -12,6 +12,7 @@ use crate::stage::{Stage, uninstall, until_status};
 
 const DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const CURVES: &str = "/api/v1/namespaces/kube-system/configmaps/spot-expander-decay";
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/spot-expander";
 const SLOW: &str = "decay: [{ name: web, dimension: cpu, halfLife: 1h }]";
 
 /// Two spot nodes and one on demand are full, and then their load goes.
@@ -114,4 +115,23 @@ async fn an_unready_node_turning_it_off_and_uninstall_release_our_holds_and_nobo
     assert_says(&uninstall(&mut sidecar).await, &["took our marks off 2 nodes"]);
     stage.until("uninstall releases ours", only_theirs).await;
     assert!(stage.cluster.get(CURVES).await.is_null());
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_typo_in_the_config_or_observing_takes_no_lease_and_releases_nothing() {
+    let (mut stage, sidecar) = dip(SLOW).await;
+    drop(sidecar);
+    stage.cluster.delete(LEASE).await;
+    let typo = SLOW.replace("halfLife", "halfLfe");
+    let mut readers = Vec::new();
+    for (flag, config) in [("--fail-open", &*typo), ("--observe", ""), ("--observe", SLOW)] {
+        readers.push(stage.setup("second", config).await.args(&[flag]).start().await);
+    }
+    readers[2].until_metric("decay_demand{set=\"web\"}", 0.0).await;
+    stage.stays("all are held", |stage| stage.annotated(DISABLED).len() == 3).await;
+    assert!(stage.cluster.get(LEASE).await.is_null());
+
+    fs::write(readers[0].setup.path("config.yaml"), "").unwrap();
+    until_held(&mut stage, 0).await;
 }

@@ -8,3 +8,4 @@ mod deploy;
 mod machines;
 mod rebalance;
 mod stage;
+mod upgrade;

@@ -113,3 +113,44 @@ async fn the_metrics_served_are_those_documented_and_include_all_that_rules_and_
         assert!(named.len() > 5 && named.is_subset(&series), "{:?}", named.difference(&series));
     }
 }
+
+#[tokio::test]
+async fn a_group_whose_failures_cannot_be_read_is_unverified_everywhere_and_still_picked() {
+    let aws = FakeCloud::with([spot("spot", "m5.large", 'a', 0.035)]).await;
+    aws.fault("DescribeScalingActivities", Fault::Deny);
+    let sidecar = Sidecar::on(&aws).await;
+    sidecar.until_group("spot", "verdict", "unverified").await;
+    assert_eq!(sidecar.ask(&offer(&["spot"])).await, ["spot"]);
+    assert_eq!(
+        sidecar.json("/v1/decisions").await["decisions"][0]["options"][0]["verdict"],
+        "unverified"
+    );
+    for (state, count) in [("usable", 0.0), ("unverified", 1.0)] {
+        assert_eq!(sidecar.metric(&format!("spot_groups{{state=\"{state}\"}}")).await, Some(count));
+    }
+}
+
+/// But for the times, and what fades with them.
+#[tokio::test]
+async fn the_manual_shows_what_status_explain_and_doctor_print() {
+    let aws = FakeCloud::with([
+        spot("spot-a", "m5.large", 'a', 0.035).logged("Failed", NO_CAPACITY, 40),
+        spot("spot-b", "c5.large", 'a', 0.040),
+        on_demand("on-demand", "m5.large", 0.096),
+    ])
+    .await;
+    let sidecar = Sidecar::on(&aws).await;
+    sidecar.priced("on-demand").await;
+    sidecar.priced("spot-b").await;
+    sidecar.ask(&offer(&["spot-a", "spot-b", "on-demand"])).await;
+    let passing = Regex::new(r"\b(\d+m )?\d+[ms]\b|[1-9]\d% [\d.]+").unwrap();
+    let timeless = |text: &str| {
+        passing.replace_all(&text.split_whitespace().collect::<Vec<_>>().join(" "), "").into_owned()
+    };
+    for command in [&["status"][..], &["explain"], &["doctor", "--cloud", "aws"]] {
+        let prompt = format!("$ spot-expander {}\n", command.join(" "));
+        let (_, shown) = include_str!("../../docs/operating.md").split_once(&prompt).unwrap();
+        let printed = sidecar.exec(command).await.1;
+        assert_eq!(timeless(shown.split("```").next().unwrap()), timeless(&printed));
+    }
+}
