@@ -147,7 +147,7 @@ impl Examination<'_> {
             line.and_then(CommandLine::maxima).unwrap_or_default().into_keys().collect();
         match cloud {
             Some(cloud) => {
-                groups::read_once(Poller::new(cloud, Arc::clone(&self.store)).into(), &named).await
+                groups::read_once(Poller::new(cloud, Arc::clone(&self.store)).into(), &named).await;
             }
             None => self.store.update(|engine| engine.infer_groups(&named, Timestamp::now())),
         }

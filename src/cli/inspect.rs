@@ -82,10 +82,10 @@ pub fn table<const N: usize>(
     let header = (header.map(String::from), Vec::new());
     let (rows, notes): (Vec<_>, Vec<_>) = std::iter::once(header).chain(rows).unzip();
     let lines = columns(&rows).into_iter().zip(notes).filter(|_| rows.len() > 1);
-    let noted = |(line, notes): (_, Vec<String>)| {
+    let with_notes = |(line, notes): (_, Vec<String>)| {
         std::iter::once(line).chain(notes.into_iter().flat_map(|note| wrapped("    ", &note)))
     };
-    lines.flat_map(noted).collect()
+    lines.flat_map(with_notes).collect()
 }
 
 /// `label` begins the first line, and the others are indented as far.

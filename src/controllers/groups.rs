@@ -41,7 +41,8 @@ pub async fn poll(poller: Arc<Poller>) {
     let store = &poller.store;
     loop {
         let watched = store.read(|engine| engine.watched(Timestamp::now()));
-        poller.read_groups(&Vec::from_iter(watched.into_iter().take(MAX_WATCHED))).await.ok();
+        let watched: Vec<_> = watched.into_iter().take(MAX_WATCHED).collect();
+        poller.read_groups(&watched).await.ok();
         let due = store.update(|engine| engine.failures_due(Timestamp::now()));
         join_all(due.iter().map(|id| poller.read_failures(id))).await;
         store.update(|engine| engine.review(Timestamp::now()));

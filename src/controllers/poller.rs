@@ -99,7 +99,7 @@ impl Poller {
         let Some((group, history)) = engine else { return Ok(()) };
         let read = self.limiter.heed(self.cloud.failures(&group, began.minus(history)).await);
         self.store.update(|engine| {
-            engine.failures_read(id, read.as_ref().ok().cloned(), Timestamp::now())
+            engine.failures_read(id, read.as_ref().ok().cloned(), Timestamp::now());
         });
 
         read.map(|_| self.store.metrics().read("failures", began))

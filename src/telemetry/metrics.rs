@@ -184,11 +184,11 @@ impl Metrics {
             }
             EngineEvent::LostYoungNode(_) => drop(self.nodes.bursts.inc()),
             EngineEvent::Raised { group, after } => {
-                self.scale_up(if after.picks.contains(group) { "our-pick" } else { "other" })
+                self.scale_up(if after.picks.contains(group) { "our-pick" } else { "other" });
             }
             EngineEvent::RaisedUnasked(_) => self.scale_up("unasked"),
             EngineEvent::FailedOver { after, .. } => {
-                self.failover_seconds.observe(after.as_secs_f64())
+                self.failover_seconds.observe(after.as_secs_f64());
             }
             _ => {}
         }

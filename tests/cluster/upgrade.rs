@@ -23,7 +23,7 @@ fn left_behind(name: &str) -> String {
 async fn its_state_file_node_marks_and_config_maps_are_taken_up() {
     let mut stage = Stage::with_roles(&["plan", "mark", "drain"]).await;
     stage.cluster.apply(&manifests::rbac("deploy/kustomize/publisher"));
-    let state = left_behind("state.json");
+    let saved = left_behind("state.json");
     let drained = stage.fill("od", 1, "web", json!({})).await;
     let held = stage.grow("own", 1).await;
     let left: Value = serde_json::from_str(&left_behind("cluster.json")).unwrap();
@@ -33,7 +33,7 @@ async fn its_state_file_node_marks_and_config_maps_are_taken_up() {
         stage.cluster.create(MAPS, left[map].clone()).await;
     }
 
-    let setup = stage.setup("first", CONFIG).await.file("state.json", &state);
+    let setup = stage.setup("first", CONFIG).await.file("state.json", &saved);
     let mut sidecar = setup.args(&["--publish"]).start().await;
     assert_eq!(sidecar.group("own").await["last_failure"]["class"], "timeout");
     stage.until_placeholders(2).await;

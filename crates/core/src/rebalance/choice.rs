@@ -110,7 +110,7 @@ impl<'a> Planner<'a> {
                 active += 1;
                 let (phase, since) = (Phase::Reserving, self.cluster.now);
                 let node = &mut self.cluster.nodes[at];
-                node.marks.drain = Some(Drain { reason: reason, phase, since, left: pods.len() });
+                node.marks.drain = Some(Drain { reason, phase, since, left: pods.len() });
                 self.pdbs.claim(node);
                 self.plan.reserve.extend(reservations);
                 self.tell(at, reason, DrainState::Draining(phase), Some(saving));

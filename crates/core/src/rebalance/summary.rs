@@ -128,7 +128,6 @@ impl fmt::Display for NodeSummary {
 
 /// How one set stands, in its dimension.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(clippy::struct_field_names, reason = "they are the keys of the JSON")]
 pub struct Floor {
     pub name: String,
     pub dimension: Dimension,

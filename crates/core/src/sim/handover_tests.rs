@@ -21,6 +21,7 @@ const RELEASES: [u32; 3] = [31, 35, 36];
 const SEEDS: u64 = 12;
 
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "independent twists")]
 struct Script {
     release: u32,
     seed: u64,
