@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use spot_expander_core::engine::Engine;
 use spot_expander_core::handover::RaiseRule;
 use spot_expander_core::model::{FailureClass, GroupId, InstanceType, Zone};
-use spot_expander_core::pick::{Basis, Exclusion, Ranked};
+use spot_expander_core::pick::{Basis, Exclusion, Picker, Ranked};
 use spot_expander_core::settings::HandoverMode;
 use spot_expander_core::state::GroupState;
 
@@ -46,6 +46,9 @@ pub struct Group {
     pub backoff_until: Option<Timestamp>,
     pub last_failure: Option<Failure>,
     pub ignored_tags: Vec<String>,
+    /// Hand-over would launch its machines directly, and not set its size.
+    #[serde(default)]
+    pub launches_directly: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,9 +59,11 @@ pub struct Failure {
 }
 
 pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
-    let (ranking, state) = (engine.picker(now).rank_all(), engine.state());
-    let groups =
-        ranking.iter().filter_map(|ranked| Some(group(state.groups.get(&ranked.group)?, ranked)));
+    let picker = engine.picker(now);
+    let (ranking, state) = (picker.rank_all(), picker.state);
+    let groups = ranking
+        .iter()
+        .filter_map(|ranked| Some(group(state.groups.get(&ranked.group)?, ranked, picker)));
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     let (mode, rule) = (engine.settings().handover_mode(), RaiseRule::under(&state.autoscaler));
@@ -66,7 +71,7 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
     Status { groups, problems, handover, plan: engine.rebalance().map(nodes::view) }
 }
 
-fn group(tracked: &GroupState, ranked: &Ranked) -> Group {
+fn group(tracked: &GroupState, ranked: &Ranked, picker: Picker<'_>) -> Group {
     let group = &tracked.group;
     Group {
         id: group.id.clone(),
@@ -83,6 +88,7 @@ fn group(tracked: &GroupState, ranked: &Ranked) -> Group {
         verdict: <&str>::from(&ranked.health).into(),
         reason: ranked.health.to_string(),
         risk: ranked.risk,
+        launches_directly: picker.launches_directly(tracked),
         ignored_tags: group.tags.mistakes.clone(),
         backoff_until: ranked.health.exclusion().and_then(Exclusion::until),
         last_failure: tracked.last_failure.as_ref().map(|failure| Failure {

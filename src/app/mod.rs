@@ -20,6 +20,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::cloud::Cloud;
+use crate::controllers::holds::Holds;
 use crate::controllers::rebalance::Rebalancer;
 use crate::controllers::{
     Poller, autoscaler, availability, certificates, events, groups, handover, interruptions, nodes,
@@ -76,6 +77,10 @@ impl Sidecar {
         if let Some((cluster, pod)) = &its_pod {
             autoscaler::read_pod(cluster, store, pod).await;
         }
+        let holds = parts.cluster.clone().map(|cluster| Arc::new(Holds::new(cluster, shared())));
+        if let Some(holds) = &holds {
+            holds.sync().await;
+        }
         let mut sidecar =
             Self { address: None, store: Arc::clone(store), tasks: JoinSet::new(), shutdown: None };
         if let Some(grpc) = parts.grpc {
@@ -101,12 +106,15 @@ impl Sidecar {
             sidecar.spawn(groups::watch(Arc::clone(&cloud)));
             sidecar.spawn(groups::price(Arc::clone(&poller)));
             sidecar.spawn(availability::run(Arc::clone(&poller)));
-            sidecar.spawn(handover::run(poller, parts.cluster.clone()));
+            sidecar.spawn(handover::run(poller, holds.clone()));
             sidecar.spawn(interruptions::run(cloud, shared()));
         } else {
             sidecar.spawn(groups::infer(shared()));
         }
         sidecar.spawn(persist::run(shared()));
+        if let Some(holds) = holds {
+            sidecar.spawn(holds.run());
+        }
         if let Some(cluster) = parts.cluster {
             sidecar.spawn(events::run(cluster.clone(), shared(), subscription));
             sidecar.spawn(autoscaler::follow_status(cluster.clone(), shared()));

@@ -18,7 +18,7 @@ use crate::config;
 use crate::config::{CloudName, LogFlags, LogFormat, ServeFlags, Switches};
 use crate::controllers::{Poller, autoscaler, groups};
 use crate::kube::{Access, Cluster};
-use crate::store::{CertificateSource, Store};
+use crate::store::{CertificateSource, StateFile, Store};
 use crate::telemetry::start_logging;
 
 const WHEN_THROTTLED: &str = "run this again; if it lasts, lengthen polling.groups";
@@ -166,10 +166,11 @@ impl Examination<'_> {
             });
         }
         if handover == HandoverMode::On {
-            self.findings.push(check.warning(
-                "the write permission for --handover can't be checked without writing",
-                "see that it is granted; `status` names it at the first refusal",
-            ));
+            self.findings
+                .extend(self.store.read(|engine| doctor::writes(engine.picker(Timestamp::now()))));
+            let obstacle = StateFile::obstacle(&self.flags.state.dir);
+            let fix = "point --state-dir at a writable folder; until then hand-over is off";
+            self.findings.extend(obstacle.map(|obstacle| Check("handover").problem(obstacle, fix)));
         }
         self.findings
             .extend(self.store.read(|engine| doctor::groups(engine.picker(Timestamp::now()))));
@@ -186,6 +187,11 @@ impl Examination<'_> {
             (status, "its own backoffs are not evidence"),
         ];
         needs.extend(self.store.read(|engine| needed_for_nodes(engine.settings())));
+        if self.store.read(|engine| engine.settings().handover.enabled) {
+            let holds = ["get", "create", "patch"]
+                .map(|verb| Access::ConfigMap(verb, "spot-expander-holds"));
+            needs.extend(holds.map(|access| (access, "holds end with our pod")));
+        }
         if self.flags.publishing.publish {
             let update = Access::ConfigMap("update", "cluster-autoscaler-priority-expander");
             let writes = [Access::InOurNamespace("create", "configmaps"), update];

@@ -31,6 +31,19 @@ pub fn render(status: Status, now: Timestamp) -> Vec<String> {
         lines.push(String::new());
         let dry_run = if handover.mode == HandoverMode::DryRun { "dry run: " } else { "" };
         lines.extend(wrapped("", &format!("{dry_run}{}", handover.reason)));
+        let by_size = groups.iter().filter(|group| !group.launches_directly);
+        let by_size: Vec<_> = by_size.map(|group| group.id.to_string()).collect();
+        lines.extend(wrapped(
+            "",
+            &match by_size.len() {
+                0 => "it launches every group's machines directly, if zones stay even".into(),
+                count if count == groups.len() => "it sets every group's size".into(),
+                _ => format!(
+                    "it sets the size of {}, and launches the others' machines directly, if zones stay even",
+                    by_size.join(", ")
+                ),
+            },
+        ));
     }
     lines
 }

@@ -24,8 +24,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use spot_expander_core::handover::Raise;
 use spot_expander_core::model::{
-    CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, NodeGroup, Os, PriceKey, Zone,
+    CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, Launched, NodeGroup, Os,
+    PriceKey, Zone,
 };
 use spot_expander_core::settings::WritePermit;
 
@@ -102,7 +104,7 @@ pub struct Message {
 #[async_trait]
 pub trait Scaler: Send + Sync {
     /// The only write to a group. It is sent once, and any outcome but `Failed` must be certain.
-    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> ApiResult<()>;
+    async fn raise(&self, raise: &Raise) -> ApiResult<Launched>;
 }
 
 pub type Wanted = BTreeSet<(Os, InstanceType)>;

@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use spot_expander_core::model::{CapacityType, GroupId, NodeGroup};
+use spot_expander_core::handover::Raise;
+use spot_expander_core::model::{CapacityType, GroupId, Launched, NodeGroup};
 use spot_expander_core::settings::WritePermit;
 use spot_expander_core::sim::{Actor, Group, World};
 
@@ -37,8 +38,8 @@ impl Cloud for Mutex<World> {
 
 #[async_trait]
 impl Scaler for Mutex<World> {
-    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> ApiResult<()> {
-        self.lock().resize(group, to, Actor::Sidecar, Timestamp::now());
-        Ok(())
+    async fn raise(&self, raise: &Raise) -> ApiResult<Launched> {
+        self.lock().resize(&raise.group, raise.to, Actor::Sidecar, Timestamp::now());
+        Ok(Launched::default())
     }
 }

@@ -119,6 +119,8 @@ struct HandoverKeys {
     lingering_nodes: Option<Count>,
     #[serde(rename = "maxRequestAge")]
     request_age: Option<Span>,
+    #[serde(rename = "launchInstances")]
+    launch_instances: Option<bool>,
 }
 
 /// The defaults, where there is no file.
@@ -170,6 +172,7 @@ fn parse(text: &str) -> Result<Settings, String> {
     }
     settings.tie_tolerance = root.tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
     settings.availability_weight = root.availability_weight.map_or(0.0, |percent| percent.0);
+    settings.handover.launch_instances = handover.launch_instances.unwrap_or(true);
     settings.ceiling = prices.ceiling.map(|price| price.0);
     settings.price_rules = each_located(prices.overrides, OverrideKeys::rule)?;
     settings.tiers = each_located(root.tiers, TierKeys::tier)?;

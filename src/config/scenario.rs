@@ -167,6 +167,7 @@ impl GroupKeys {
         let mut group = Group::new(&self.name, self.purchase, kind, zone, self.price.0.get());
         group.pods_per_node =
             self.pods_per_node.map_or(group.pods_per_node, |count| count.0.min(1000));
+        group.launches_directly = true;
         group.max = self.max_size.map_or(10_000, |count| count.0.min(100_000));
         let fixed =
             self.outages.iter().map(|keys| keys.from.0..keys.from.0 + keys.r#for.0).collect();

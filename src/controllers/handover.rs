@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use spot_expander_core::handover::{Action, Input, Raise};
+use spot_expander_core::handover::{Action, Input, Unsaved};
 use spot_expander_core::model::CallOutcome;
 use tokio::time::{sleep, timeout};
 
 use super::Poller;
-use crate::kube::Cluster;
+use super::holds::Holds;
 
 /// Looks only at memory, so it can be frequent.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
@@ -17,39 +17,46 @@ const CHECK_EVERY: Duration = Duration::from_millis(100);
 const AFTER_FAILED_READ: Duration = Duration::from_secs(4);
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn run(poller: Arc<Poller>, cluster: Option<Cluster>) {
+pub async fn run(poller: Arc<Poller>, holds: Option<Arc<Holds>>) {
     let mut input = Input::Tick;
     loop {
         let idle = matches!(input, Input::Tick);
         let action = poller.store.update(|engine| engine.step_handover(input, Timestamp::now()));
         input = Input::Tick;
         match action {
-            Some(action) => input = perform(action, &poller, cluster.as_ref()).await,
+            Some(action) => input = perform(action, &poller, holds.as_deref()).await,
             None if idle => sleep(CHECK_EVERY).await,
             None => poller.limiter.pause(poller.cloud.round()).await,
         }
     }
 }
 
-async fn perform(action: Action, poller: &Poller, cluster: Option<&Cluster>) -> Input {
+async fn perform(action: Action, poller: &Poller, holds: Option<&Holds>) -> Input {
     let Poller { cloud, store, limiter, .. } = poller;
     match action {
         Action::Read(groups) => {
-            let pending = async { cluster?.pending_pods().await }.await;
-            if poller.read_groups(&groups).await.is_ok() {
+            let pending = match holds {
+                Some(holds) => holds.cluster.pending_pods().await,
+                None => Ok(None),
+            };
+            if let Ok(pending) = pending
+                && poller.read_groups(&groups).await.is_ok()
+            {
                 return Input::Read(pending);
             }
             limiter.pause(AFTER_FAILED_READ).await;
             Input::Tick
         }
-        Action::Save => {
-            Input::Saved(matches!(timeout(SAVE_TIMEOUT, store.save()).await, Ok(Ok(()))))
-        }
-        Action::Raise(Raise { group, from, to, .. }) => {
+        Action::Save => Input::Saved(match (timeout(SAVE_TIMEOUT, store.save()).await, holds) {
+            (Ok(Ok(())), Some(holds)) if !holds.sync().await => Err(Unsaved::Holds),
+            (Ok(Ok(())), _) => Ok(()),
+            _ => Err(Unsaved::State),
+        }),
+        Action::Raise(raise) => {
             Input::Written(match store.permit().and_then(|permit| cloud.scaler(permit)) {
-                Some(scaler) => limiter
-                    .heed(scaler.raise(&group, from, to).await)
-                    .map_err(|error| error.outcome),
+                Some(scaler) => {
+                    limiter.heed(scaler.raise(&raise).await).map_err(|error| error.outcome)
+                }
                 None => Err(CallOutcome::Denied),
             })
         }

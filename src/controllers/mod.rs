@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod events;
 pub mod groups;
 pub mod handover;
+pub mod holds;
 pub mod interruptions;
 pub mod nodes;
 pub mod persist;

@@ -13,11 +13,11 @@ pub async fn run(cluster: Cluster, store: Arc<Store>) {
     while let Some(event) = events.next().await {
         store.update(|engine| match event {
             NodeEvent::Listed(ready) => engine.nodes_listed(ready),
-            NodeEvent::Changed { machine, ready, on_notice } => {
-                if on_notice {
+            NodeEvent::Changed { machine, ready, node } => {
+                if node.on_notice {
                     engine.node_on_notice(&machine, Timestamp::now());
                 }
-                engine.node_changed(machine, ready);
+                engine.node_changed(machine, ready.then_some(&*node));
             }
         });
     }

@@ -19,6 +19,10 @@ pub async fn run(store: Arc<Store>) {
             _ => {}
         }
         failing = result.is_err();
+        if store.read(|engine| engine.settings().handover.enabled) {
+            let mistake = result.err().map(|error| format!("hand-over is off, as {error}"));
+            store.health.configured("state", mistake);
+        }
         store.metrics().state_saved.set((!failing).into());
         tokio::time::timeout(SAVE_EVERY, store.save_now.notified()).await.ok();
     }

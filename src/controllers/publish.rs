@@ -67,7 +67,8 @@ impl Publisher {
                         || order.supersedes(&last.order, last.at.elapsed(), settings)
                 }
             });
-            (due && state.groups.values().any(|tracked| tracked.read_since_start)).then_some(order)
+            (due && state.groups.values().any(|tracked| tracked.first_read_at.is_some()))
+                .then_some(order)
         });
         let Some(order) = due else { return Ok(()) };
         let text = order.render();

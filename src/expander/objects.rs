@@ -42,6 +42,21 @@ pub fn is_placeholder(pod: &Pod) -> bool {
     pod.metadata.as_ref().is_some_and(|metadata| metadata.labels.contains_key(PLACEHOLDER))
 }
 
+/// Whether where its siblings are decides which zones it may go to.
+pub fn is_zonal(pod: &Pod) -> bool {
+    let Some(spec) = &pod.spec else { return false };
+    let spreads = spec.topology_spread_constraints.iter();
+    let spreads = spreads.filter(|spread| spread.when_unsatisfiable == "DoNotSchedule");
+    let affinities =
+        spec.affinity.iter().flat_map(|both| [&both.pod_affinity, &both.pod_anti_affinity]);
+    let terms = affinities
+        .flatten()
+        .flat_map(|affinity| &affinity.required_during_scheduling_ignored_during_execution);
+    let mut keys =
+        spreads.map(|spread| &spread.topology_key).chain(terms.map(|term| &term.topology_key));
+    keys.any(|key| key != "kubernetes.io/hostname")
+}
+
 pub fn template(node: Node) -> Template {
     Template {
         labels: node.metadata.unwrap_or_default().labels,

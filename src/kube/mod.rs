@@ -6,6 +6,7 @@ mod cache;
 mod client;
 mod events;
 mod executor;
+mod holds;
 mod lease;
 mod node;
 mod node_cache;

@@ -19,7 +19,7 @@ pub enum NodeEvent {
     Changed {
         machine: InstanceId,
         ready: bool,
-        on_notice: bool,
+        node: Box<model::Node>,
     },
 }
 
@@ -55,7 +55,7 @@ impl NodeCache {
                             (ready && matches!(event, Event::InitApply(_)))
                                 .then(|| machine.clone()),
                         );
-                        NodeEvent::Changed { machine, ready, on_notice: node::is_on_notice(node) }
+                        NodeEvent::Changed { machine, ready, node: node::read(node).into() }
                     })
                 }
             };

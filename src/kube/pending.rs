@@ -6,18 +6,21 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::ListParams;
-use spot_expander_core::model::PodKey;
+use spot_expander_core::model::{CallOutcome, PodKey};
 
-use super::Cluster;
+use super::{Cluster, within};
+use crate::telemetry::ApiResult;
 
 const PAGE: u32 = 500;
-/// A hand-over is not worth delaying for longer.
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Cluster {
-    /// `None` if they can't be listed in time.
-    pub async fn pending_pods(&self) -> Option<HashSet<PodKey>> {
-        self.call("pods:list", TIMEOUT, self.list_pending()).await
+    /// `None` if our role may not list them.
+    pub async fn pending_pods(&self) -> ApiResult<Option<HashSet<PodKey>>> {
+        match self.health.record("pods:list", within(TIMEOUT, self.list_pending()).await) {
+            Err(error) if error.outcome == CallOutcome::Denied => Ok(None),
+            listed => listed.map(Some),
+        }
     }
 
     async fn list_pending(&self) -> kube::Result<HashSet<PodKey>> {

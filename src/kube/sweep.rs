@@ -20,15 +20,17 @@ impl Writer {
         Some((self.release_all().await?, self.unmark_all(keep).await?))
     }
 
-    /// The lease, and the decay curves. A role that may not delete them never made them.
+    /// The lease, the decay curves and the holds. A role that may not delete them never made them.
     pub async fn delete_own_objects(&self) {
         let params = DeleteParams::default();
         if self.allows(Access::Lease("delete")).await == Some(true) {
             self.attempt("leases:delete", self.own::<Lease>().delete(lease::NAME, &params)).await;
         }
-        if self.allows(Access::ConfigMap("delete", peaks::NAME)).await == Some(true) {
-            self.attempt("configmaps:delete", self.own::<ConfigMap>().delete(peaks::NAME, &params))
-                .await;
+        for name in [peaks::NAME, super::holds::NAME] {
+            if self.allows(Access::ConfigMap("delete", name)).await == Some(true) {
+                self.attempt("configmaps:delete", self.own::<ConfigMap>().delete(name, &params))
+                    .await;
+            }
         }
     }
 

@@ -42,6 +42,16 @@ impl StateFile {
         }
     }
 
+    /// Why nothing could be saved there. It changes nothing, and a missing folder is created later.
+    pub fn obstacle(dir: &Path) -> Option<String> {
+        let newer =
+            fs::read(dir.join("state.json")).ok().and_then(|bytes| check_version(&bytes).err());
+        let unwritable = dir.exists().then(|| tempfile::tempfile_in(dir).err()).flatten();
+        newer
+            .map(|why| format!("the state file {why}"))
+            .or(unwritable.map(|error| format!("{} can't be written to ({error})", dir.display())))
+    }
+
     pub fn write(&self, state: &State) -> io::Result<()> {
         if let Some(why) = &self.keep {
             return Err(io::Error::other(why.as_str()));
@@ -51,17 +61,21 @@ impl StateFile {
     }
 }
 
+fn check_version(bytes: &[u8]) -> Result<(), String> {
+    match serde_json::from_slice::<Envelope<Option<IgnoredAny>>>(bytes) {
+        Ok(Envelope { version, .. }) if version > VERSION => {
+            Err(format!("has format {version}, from a newer release than this one"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn read(path: &Path) -> Result<State, String> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::default()),
         other => other.map_err(|error| format!("can't be read ({error})"))?,
     };
-    if let Ok(Envelope { version, .. }) =
-        serde_json::from_slice::<Envelope<Option<IgnoredAny>>>(&bytes)
-        && version > VERSION
-    {
-        return Err(format!("has format {version}, from a newer release than this one"));
-    }
+    check_version(&bytes)?;
     serde_json::from_slice::<Envelope<State>>(&bytes).map(|file| file.state).or_else(|cause| {
         let aside = path.with_extension(format!("corrupt-{}", Timestamp::now().as_second()));
         fs::rename(path, &aside)

@@ -57,6 +57,19 @@ impl ApiHealth {
         })
     }
 
+    /// The same for a permission that we can do without, and whose lack is therefore no fault.
+    pub fn record_optional<T>(
+        &self,
+        action: &'static str,
+        result: Result<T, Fault>,
+    ) -> ApiResult<T> {
+        let Err((outcome @ CallOutcome::Denied, message)) = result else {
+            return self.record(action, result);
+        };
+        self.metrics.call(action, outcome.into());
+        Err(ApiError { action, outcome, message: sanitize(&message) })
+    }
+
     fn succeeded(&self, action: &'static str) {
         self.metrics.call(action, "ok");
         self.metrics.permission_missing(action, false);

@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use spot_expander_core::engine::{Engine, EngineEvent};
-use spot_expander_core::handover::HandoverOutcome;
+use spot_expander_core::handover::{DeclineReason, HandoverOutcome};
 use spot_expander_core::model::{CapacityType, DrainReason};
 use spot_expander_core::pick::{GroupHealth, HoldCause, Ranked};
 use strum::VariantNames;
@@ -34,6 +34,7 @@ pub struct Metrics {
     picks: By<1, Counter>,
     holds: By<1, Counter>,
     handovers: By<1, Counter>,
+    declines: By<1, Counter>,
     raised_nodes: Gauge,
     lingering_nodes: Gauge,
     failures: By<1, Counter>,
@@ -90,6 +91,7 @@ impl Default for Metrics {
             undecodable: add(r, "undecodable", "Pods and nodes in requests that could not be read"),
             picks: add(r, "picks", "Replies, by how the best option buys its nodes"),
             holds: add(r, "holds", "Empty replies"),
+            declines: add(r, "handover_declines", "Why we left a failed raise alone"),
             handovers: add(r, "handovers", "What came of failed raises"),
             raised_nodes: add(r, "handover_nodes_last_hour", "Nodes that we added in it"),
             lingering_nodes: add(
@@ -120,6 +122,7 @@ impl Default for Metrics {
             (&metrics.scale_ups, "choice", &["our-pick", "other", "unasked"]),
             (&metrics.holds, "cause", HoldCause::VARIANTS),
             (&metrics.handovers, "outcome", HandoverOutcome::VARIANTS),
+            (&metrics.declines, "reason", DeclineReason::VARIANTS),
         ] {
             for value in values {
                 counter.get_or_create(&[(label, *value)]).inc_by(0);
@@ -181,6 +184,9 @@ impl Metrics {
             }
             EngineEvent::Handover { outcome, .. } => {
                 self.handovers.get_or_create(&[("outcome", outcome.into())]).inc();
+                if let HandoverOutcome::Declined(reason) = outcome {
+                    self.declines.get_or_create(&[("reason", reason.into())]).inc();
+                }
             }
             EngineEvent::LostYoungNode(_) => drop(self.nodes.bursts.inc()),
             EngineEvent::Raised { group, after } => {

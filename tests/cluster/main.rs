@@ -5,6 +5,7 @@
 
 mod decay;
 mod deploy;
+mod holds;
 mod machines;
 mod rebalance;
 mod stage;

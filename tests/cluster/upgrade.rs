@@ -8,7 +8,8 @@ use spot_expander_testkit::{assert_says, manifests};
 use crate::stage::{Stage, uninstall};
 
 const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
-const CONFIG: &str = "rebalance: {placeholderImage: pause, return: {mode: always}}
+/// No new return would begin within the hour.
+const CONFIG: &str = "rebalance: {placeholderImage: pause, return: {mode: grace}}
 decay: [{name: web, dimension: cpu, halfLife: 1h}]";
 
 /// As if it had only just been written.
@@ -36,12 +37,13 @@ async fn its_state_file_node_marks_and_config_maps_are_taken_up() {
     let setup = stage.setup("first", CONFIG).await.file("state.json", &saved);
     let mut sidecar = setup.args(&["--publish"]).start().await;
     assert_eq!(sidecar.group("own").await["last_failure"]["class"], "timeout");
-    stage.until_placeholders(2).await;
-    let drain = |node: &Value| node["metadata"]["annotations"]["spot-expander.io/drain"].clone();
-    let goes_on = |stage: &Stage| stage.nodes.iter().any(|it| drain(it) == drain(&left["drained"]));
-    stage.stays("the same drain goes on", goes_on).await;
-    assert_eq!(stage.annotated("spot-expander.io/held"), held);
+    sidecar.until_logged(&format!("{} (return, reserving)", drained[0])).await;
+    sidecar.until_logged("decay holds 1 node of web: the floor is 8.0").await;
     assert!((7.9..8.0).contains(&sidecar.metric("decay_floor{set=\"web\"}").await.unwrap()));
     sidecar.until_metric("config_valid{part=\"priorities\"}", 1.0).await;
-    assert_says(&uninstall(&mut sidecar).await, &["marks off 2 nodes", "restored"]);
+    assert_says(&uninstall(&mut sidecar).await, &["took our marks off", "restored"]);
+    let unmarked = |stage: &Stage| {
+        stage.tainted().is_empty() && stage.annotated("spot-expander.io/held").is_empty()
+    };
+    stage.until("no mark is left", unmarked).await;
 }

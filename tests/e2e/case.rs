@@ -28,6 +28,10 @@ pub enum Twist {
     Killed,
     /// The dry groups are one family, and a dearer spot group of another is healthy.
     OtherFamily,
+    /// Our role may not launch instances.
+    SizesOnly,
+    /// The sidecar loses its state file 8 s after on-demand is raised, and two more pods arrive.
+    NewPod,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +58,8 @@ impl Case {
             (6, Twist::SecondWave),
             (6, Twist::Killed),
             (6, Twist::OtherFamily),
+            (12, Twist::SizesOnly),
+            (6, Twist::NewPod),
         ];
         cases.extend(twists.map(|(dry, twist)| Self { strategy: Strategy::Handover, dry, twist }));
         cases
@@ -76,9 +82,9 @@ impl Case {
     }
 
     /// The baselines are only measured, and so is ranking where the autoscaler alone sets the pace.
-    pub fn fault(self, outcome: &Outcome) -> Option<&'static str> {
+    pub fn fault(self, outcome: &Outcome, read_lag: u8) -> Option<&'static str> {
         let limit = match (self.strategy, self.dry) {
-            (Strategy::Handover, 1) => 10.0,
+            (Strategy::Handover, 1) => 10.0 + f64::from(read_lag),
             (Strategy::Handover, _) => 30.0,
             (Strategy::Rank | Strategy::Published, 2..) => 150.0,
             _ => return None,
@@ -110,6 +116,8 @@ impl fmt::Display for Case {
             Twist::SecondWave => "/second-wave",
             Twist::Killed => "/killed",
             Twist::OtherFamily => "/other-family",
+            Twist::SizesOnly => "/sizes-only",
+            Twist::NewPod => "/new-pod",
         };
         write!(f, "{strategy}/{}-dry{twist}", self.dry)
     }

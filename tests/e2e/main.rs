@@ -30,6 +30,9 @@ struct Options {
     /// Each run takes about 500 MiB, and mostly sleeps
     #[arg(long, default_value_t = 8)]
     parallel: usize,
+    /// Each of our reads of the cloud is up to this many seconds late
+    #[arg(long, default_value_t = 5)]
+    read_lag: u8,
     /// Run only the cases whose names contain one of these. `$` stands for the end of a name
     only: Vec<String>,
 }
@@ -116,7 +119,7 @@ async fn failovers(options: &Options, cases: &[Case]) -> Vec<(String, bool)> {
         let column = |cell: &dyn Fn(&Outcome) -> Option<String>| {
             runs.iter().map(|run| cell(run).unwrap_or("–".into())).collect::<Vec<_>>().join(", ")
         };
-        let fault = runs.iter().find_map(|run| case.fault(run));
+        let fault = runs.iter().find_map(|run| case.fault(run, options.read_lag));
         let row = format!(
             "| {case} | {} | {} | {} | {} | {} |",
             column(&|run| Some(

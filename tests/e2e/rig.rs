@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use crate::Options;
 
 const LAUNCH: Duration = Duration::from_secs(5);
+
 const BOOT: Duration = Duration::from_secs(45);
 
 pub struct Rig {
@@ -25,6 +26,7 @@ impl Rig {
     pub async fn with(options: &Options, groups: Vec<Group>) -> Self {
         let aws = FakeCloud::with(groups).await;
         aws.account().launch_delay = LAUNCH;
+        aws.account().read_lag = Duration::from_secs(options.read_lag.into());
         let cluster = ControlPlane::start().await.with_scheduler();
         cluster.add_node("system", "aws:///us-east-1a/i-00000000000000000", 1).await;
         // Stands for the autoscaler's pod, which is where the sidecar reads its release.

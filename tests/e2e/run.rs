@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
-use spot_expander_testkit::cloud::{Launches, Resize};
+use spot_expander_testkit::cloud::{Adds, Launches, Resize};
 use spot_expander_testkit::sidecar::{Setup, Sidecar};
 use tokio::time::sleep;
 
@@ -83,6 +83,8 @@ pub async fn run(options: &Options, case: Case, number: u32) -> Outcome {
 impl Run {
     async fn start(options: &Options, case: Case) -> Self {
         let mut rig = Rig::with(options, case.groups()).await;
+        rig.aws.account().launch_instances =
+            (case.twist != Twist::SizesOnly).then_some(Adds::Launched);
         let setup = Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig);
         let sidecar = match case.strategy {
             Strategy::Priority | Strategy::PriorityTuned => None,
@@ -135,6 +137,17 @@ impl Run {
         let Some(first) = resizes.first() else { return };
         let past = |seconds| Timestamp::now() >= first.at + Duration::from_secs(seconds);
         if self.case.twist == Twist::SecondWave && self.pods == 4 && past(20) {
+            self.add_pods(2).await;
+        }
+        let rescued = self
+            .rescue()
+            .is_some_and(|rescue| Timestamp::now() >= rescue.at + Duration::from_secs(8));
+        if self.case.twist == Twist::NewPod && self.pods == 4 && rescued {
+            self.note("the sidecar is replaced, with no state file");
+            let sidecar = self.sidecar.as_mut().unwrap();
+            sidecar.kill();
+            std::fs::remove_file(sidecar.setup.path("state.json")).unwrap();
+            sidecar.restart().await;
             self.add_pods(2).await;
         }
         let kills_due = [3, 35].into_iter().filter(|at| past(*at)).count()

@@ -1,7 +1,9 @@
 //! Writes to AWS, and holds.
 
+use std::time::Duration;
+
 use serde_json::json;
-use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::cloud::{Adds, FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
 use spot_expander_testkit::cluster::FakeCluster;
 use spot_expander_testkit::eventually;
 use spot_expander_testkit::request::{Fields, offer};
@@ -121,6 +123,8 @@ async fn when_it_may_not_write_it_says_what_it_would_have_done() {
             .await;
         assert_eq!(sidecar.ask(&offer(&BOTH)).await[0], "od");
         assert!(our_writes(&aws).is_empty());
+        let (_, findings) = sidecar.setup.run(&["doctor"]).await;
+        assert_eq!(findings.contains("until then hand-over is off"), because.contains("state"));
     }
 }
 
@@ -162,11 +166,12 @@ async fn a_busy_group_is_raised_under_an_unknown_release_only_if_it_is_protected
 }
 
 #[tokio::test]
-async fn pods_that_are_gone_are_not_bought_for() {
+async fn pods_that_are_gone_are_not_bought_for_however_slowly_they_are_listed() {
     let aws = dry_spot().await;
-    let (_cluster, sidecar) = in_cluster(&aws, "ca:v1.36.1", "", &[77]).await;
+    let (cluster, sidecar) = in_cluster(&aws, "ca:v1.36.1", "", &[77]).await;
+    cluster.objects.lock().latency = Duration::from_millis(2500);
     pick_fails(&aws, &sidecar).await;
-    sidecar.until_logged("no longer pending").await;
+    sidecar.until_metric(r#"handover_declines_total{reason="pods-gone"}"#, 1.0).await;
     assert!(our_writes(&aws).is_empty());
 }
 
@@ -204,4 +209,78 @@ async fn preferred_affinity_breaks_a_tie_and_only_a_tie() {
         |group| offer(&["a", "b", "c"]).preferring("disk", "ssd").labelled(group, "disk", "ssd");
     assert_eq!(sidecar.ask(&preferring("b")).await, ["b"]);
     assert_eq!(sidecar.ask(&preferring("c")).await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_direct_launch_ends_in_the_right_size_whatever_it_does_to_it() {
+    let runs = [Adds::Launched, Adds::Requested, Adds::Nothing].map(async |adds| {
+        let groups = [
+            spot("spot", "m5.large", 'a', 0.035).dry(),
+            spot("next", "c5.large", 'a', 0.04).dry(),
+            on_demand("od", "m5.large", 0.096),
+        ];
+        let aws = FakeCloud::with(groups).await;
+        aws.resize("od", 10);
+        aws.account().launch_instances = Some(adds);
+        aws.account().read_lag = Duration::from_secs(5);
+        let sidecar = handing_over(&aws).await;
+        sidecar.until_group("od", "live", 10).await;
+        assert_eq!(sidecar.ask(&offer(&["spot", "next", "od"])).await, ["spot"]);
+        aws.resize("spot", 2);
+        sidecar.until_logged("could launch nothing to raise next").await;
+        sidecar.until_logged("handed over: raised od from 10 to 12").await;
+        eventually("the size covers them", async || aws.group("od").desired == 12).await;
+        assert_eq!(aws.group("od").instances.len(), 12);
+        assert_eq!(aws.group("next").desired, 0);
+        assert!(
+            sidecar.exec(&["status"]).await.1.contains("launches every group's machines directly")
+        );
+    });
+    futures::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn a_direct_launch_with_no_answer_is_resent_with_its_token() {
+    let aws = dry_spot().await;
+    aws.account().launch_instances = Some(Adds::Launched);
+    aws.fault("LaunchInstances", Fault::LoseReply);
+    let sidecar = handing_over(&aws).await;
+    pick_fails(&aws, &sidecar).await;
+    sidecar.until_logged("got no answer").await;
+    assert_eq!(aws.calls("LaunchInstances"), 2);
+    assert_eq!(aws.group("od").instances.len(), 2);
+}
+
+#[tokio::test]
+async fn an_operator_can_turn_direct_launches_off_and_contention_costs_no_wait() {
+    let aws = dry_spot().await;
+    aws.account().launch_instances = Some(Adds::Launched);
+    aws.fault("SetDesiredCapacity", Fault::Contend);
+    let sidecar = Setup::new(&aws)
+        .args(&["--handover"])
+        .config("handover: {launchInstances: false}")
+        .start()
+        .await;
+    pick_fails(&aws, &sidecar).await;
+    sidecar.until_logged("the group had just changed").await;
+    aws.account().faults.clear();
+    sidecar.until_logged("handed over").await;
+    assert_eq!(aws.calls("LaunchInstances"), 0);
+    assert!(sidecar.exec(&["status"]).await.1.contains("it sets every group's size"));
+}
+
+#[tokio::test]
+async fn slow_reads_of_many_groups_do_not_stop_a_hand_over() {
+    let aws = dry_spot().await;
+    let others: Vec<_> = (0..448).map(|n| format!("dear-{n}")).collect();
+    for name in &others {
+        aws.account().add(on_demand(name, "r5.large", 0.5));
+    }
+    let sidecar = handing_over(&aws).await;
+    sidecar.priced("od").await;
+    aws.account().latency = Duration::from_millis(900);
+    let all: Vec<_> = BOTH.into_iter().chain(others.iter().map(String::as_str)).collect();
+    assert_eq!(sidecar.ask(&offer(&all)).await[0], "spot");
+    aws.resize("spot", 2);
+    sidecar.until_logged("handed over: raised od from 0 to 2").await;
 }

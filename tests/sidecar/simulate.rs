@@ -49,8 +49,9 @@ fn one_dry_group_costs_the_autoscaler_a_minute_us_seconds_and_the_oracle_nothing
             (&json!(failover), &json!(failed)),
             "{one}"
         );
-        // Two nodes at 1 an hour, from their launch on.
-        let cost = 2.0 * (10.0 - (failover + 5.0) / 3600.0);
+        // Two nodes at 1 an hour, from their launch on. A direct launch is at once.
+        let launch = if one["policy"] == "handover" { 0.0 } else { 5.0 };
+        let cost = 2.0 * (10.0 - (failover + launch) / 3600.0);
         assert!(
             (one["cost"].as_f64().unwrap() - cost).abs() < 1e-9 && one["spot_share"] == 0.0,
             "{one}"

@@ -17,6 +17,8 @@ pub struct Objects {
     /// By number, as requests name them.
     pub pending: Vec<u32>,
     pub autoscaler_pod: Value,
+    /// How long a list of pods takes.
+    pub latency: Duration,
 }
 
 pub struct FakeCluster {
@@ -34,7 +36,8 @@ impl FakeCluster {
             .route("/api/v1/pods", get(pods))
             .route(
                 "/api/v1/namespaces/kube-system/configmaps/{name}",
-                get(async || Json(json!({"metadata": {}}))),
+                get(async || Json(json!({"metadata": {}})))
+                    .patch(async || Json(json!({"metadata": {}}))),
             )
             .route(
                 "/api/v1/namespaces/kube-system/pods/autoscaler",
@@ -83,6 +86,8 @@ async fn nodes(State(objects): Shared, RawQuery(query): RawQuery) -> String {
 }
 
 async fn pods(State(objects): Shared) -> Json<Value> {
+    let latency = objects.lock().latency;
+    tokio::time::sleep(latency).await;
     let pod = |n: &u32| json!({"metadata": {"namespace": "default", "name": format!("pod-{n}"), "uid": format!("uid-{n}")}});
     Json(
         json!({"metadata": {}, "items": objects.lock().pending.iter().map(pod).collect::<Vec<_>>()}),

@@ -15,7 +15,7 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use spot_expander_core::model::CallOutcome;
 
 use crate::cloud::{SetupError, with_causes};
-use crate::telemetry::{ApiHealth, ApiResult};
+use crate::telemetry::{ApiHealth, ApiResult, Fault};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Pages of the price list are large, and often come from another region.
@@ -28,7 +28,7 @@ pub struct Api {
     pub sqs: aws_sdk_sqs::Client,
     /// `None` in partitions that have no Pricing API.
     pub pricing: Option<aws_sdk_pricing::Client>,
-    health: Arc<ApiHealth>,
+    pub health: Arc<ApiHealth>,
 }
 
 impl Api {
@@ -80,25 +80,28 @@ impl Api {
     where
         E: ProvideErrorMetadata + Error + 'static,
     {
-        let read = |error: SdkError<E>| {
-            let status = error.raw_response().map(|response| response.status().as_u16());
-            let Some(code) = error.code() else {
-                return (CallOutcome::of_status(status), with_causes(&error));
-            };
-            let outcome = match code {
-                "RequestLimitExceeded" => CallOutcome::Throttled,
-                _ if code.starts_with("Throttl") => CallOutcome::Throttled,
-                "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => {
-                    CallOutcome::Denied
-                }
-                // A bad or expired credential is a 403 too, and no permission would mend it.
-                _ if status == Some(403) => CallOutcome::Refused,
-                _ => CallOutcome::of_status(status),
-            };
-            (outcome, format!("{code}: {}", error.message().unwrap_or_default()))
-        };
-        self.health.record(action, result.map_err(read))
+        self.health.record(action, result.map_err(|error| fault(&error)))
     }
+}
+
+pub fn fault<E: ProvideErrorMetadata + Error + 'static>(error: &SdkError<E>) -> Fault {
+    let status = error.raw_response().map(|response| response.status().as_u16());
+    let Some(code) = error.code() else {
+        return (CallOutcome::of_status(status), with_causes(error));
+    };
+    let outcome = match code {
+        "RequestLimitExceeded" => CallOutcome::Throttled,
+        _ if code.starts_with("Throttl") => CallOutcome::Throttled,
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => CallOutcome::Denied,
+        // A 500, though nothing was written.
+        "ResourceContention" => CallOutcome::Conflict,
+        // The first call with this token is still running.
+        "IdempotentCallInProgress" => CallOutcome::Failed,
+        // A bad or expired credential is a 403 too, and no permission would mend it.
+        _ if status == Some(403) => CallOutcome::Refused,
+        _ => CallOutcome::of_status(status),
+    };
+    (outcome, format!("{code}: {}", error.message().unwrap_or_default()))
 }
 
 fn pricing_region(region: &str) -> Option<&'static str> {

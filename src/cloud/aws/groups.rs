@@ -39,7 +39,12 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
     let by_resource = group.desired_capacity_type().is_some_and(|unit| unit != "units");
     let weights: Option<u32> = live().map(|instance| weight(instance.weighted_capacity())).sum();
     let machines = launch.iter().flat_map(|launch| &launch.machines);
+    let one_market =
+        |launch: &Launch| launch.purchase == Purchase::SPOT || launch.purchase.percent >= 100;
     NodeGroup {
+        launches_directly: launch.as_ref().is_some_and(one_market)
+            && matches!(source(group), Some(Source::Template { .. }))
+            && group.warm_pool_configuration().is_none(),
         id: group.auto_scaling_group_name().unwrap_or_default().into(),
         zones: group.availability_zones().iter().map(|zone| zone.as_str().into()).collect(),
         subnets: (group.vpc_zone_identifier().unwrap_or_default().split(','))

@@ -8,6 +8,7 @@ mod groups;
 mod prices;
 mod queue;
 mod requirements;
+mod scaler;
 mod templates;
 
 use std::sync::Arc;
@@ -91,16 +92,5 @@ impl Cloud for Aws {
 
     fn queue(&self) -> Option<&dyn Queue> {
         self.queue.as_ref().and(Some(self))
-    }
-}
-
-#[async_trait]
-impl Scaler for Aws {
-    /// AWS has no compare-and-set, so the old size can't be made a condition.
-    async fn raise(&self, group: &GroupId, _: u32, to: u32) -> ApiResult<()> {
-        let call =
-            self.api.autoscaling.set_desired_capacity().auto_scaling_group_name(group.as_ref());
-        let call = call.desired_capacity(to.cast_signed()).honor_cooldown(false);
-        self.api.check("autoscaling:SetDesiredCapacity", call.send().await).map(drop)
     }
 }

@@ -42,6 +42,7 @@ pub fn translate(
             .then(|| "the scale set is being deleted".into()),
         // Azure protects a machine only once it exists.
         protected: false,
+        launches_directly: false,
         size: Size {
             desired,
             live: machines

@@ -20,7 +20,8 @@ use azure_mgmt_compute::models::{Sku, VirtualMachineScaleSet, VirtualMachineScal
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, NodeGroup, Zone};
+use spot_expander_core::handover::Raise;
+use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, Launched, NodeGroup, Zone};
 use spot_expander_core::settings::WritePermit;
 
 use self::activity_log::ActivityLog;
@@ -172,7 +173,7 @@ impl Cloud for Azure {
 #[async_trait]
 impl Scaler for Azure {
     /// Azure applies it only if the set is still as it was when it had the size `from`.
-    async fn raise(&self, group: &GroupId, from: u32, to: u32) -> ApiResult<()> {
+    async fn raise(&self, &Raise { ref group, from, to, .. }: &Raise) -> ApiResult<Launched> {
         let seen = self.seen(group).filter(|seen| seen.sku.capacity == Some(from.into()));
         let Seen { etag, sku, .. } = seen.ok_or_else(|| not_yet(WRITE, CallOutcome::Conflict))?;
         let etag = etag.ok_or_else(|| not_yet(WRITE, CallOutcome::Refused))?;
@@ -184,7 +185,7 @@ impl Scaler for Azure {
         let call =
             sets.update(&self.api.resource_group, group.as_ref(), update, &self.api.subscription);
         // Awaiting the builder itself would send the write again at every poll.
-        self.api.check(WRITE, call.if_match(etag).send().await).map(drop)
+        self.api.check(WRITE, call.if_match(etag).send().await).map(|_| Launched::default())
     }
 }
 

@@ -89,6 +89,7 @@ impl Groups {
             subnets: template.and_then(|one| one.subnet.clone()).into_iter().collect(),
             suspended: None,
             protected: false,
+            launches_directly: false,
             // Only cluster-autoscaler has a maximum, and we never raise.
             size: Size { desired, live, max: desired, ..Size::default() },
             instances: instances.map(|(_, all)| all),

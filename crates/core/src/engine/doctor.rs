@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::model::{CapacityType, CommandLine, NodeGroup, Release, counted};
 use crate::pick::{Basis, Exclusion, Picker, Ranked};
 use crate::settings::HandoverMode;
+use crate::state::GroupState;
 
 pub const BALANCING: &str =
     "--balance-similar-node-groups spreads a scale-up over groups that we rejected";
@@ -197,6 +198,25 @@ pub fn behaviour(
         findings.push(Finding { level, ..finding });
     }
     findings
+}
+
+/// Which write hand-over would use on each group. Neither permission can be tried without writing.
+pub fn writes(picker: Picker<'_>) -> Vec<Finding> {
+    let check = Check("handover");
+    let (direct, by_size): (Vec<_>, Vec<_>) =
+        picker.state.groups.values().partition(|tracked| picker.launches_directly(tracked));
+    let names = |groups: &[&GroupState]| {
+        groups.iter().map(|tracked| tracked.group.id.to_string()).collect::<Vec<_>>().join(", ")
+    };
+    let direct = (!direct.is_empty()).then(|| check.ok(format!(
+"with autoscaling:LaunchInstances and ec2:CreateFleet, machines are launched directly in {}, if zones stay even", names(&direct))));
+    let by_size =
+        (!by_size.is_empty()).then(|| check.ok(format!("the size is set for {}", names(&by_size))));
+    let untried = check.warning(
+        "the write permission for --handover can't be checked without writing",
+        "see that it is granted; `status` names it at the first refusal",
+    );
+    direct.into_iter().chain(by_size).chain([untried]).collect()
 }
 
 #[cfg(test)]

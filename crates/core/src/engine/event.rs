@@ -20,6 +20,7 @@ pub enum EngineEvent {
     RaisedUnasked(GroupId),
     FailedOver { group: GroupId, after: Duration },
     FellBack { group: GroupId, nodes: usize },
+    PartlyJoined { group: GroupId, absent: u32 },
     Recovered(GroupId),
     Balancing,
     Handover { failed: GroupId, outcome: HandoverOutcome },
@@ -59,6 +60,11 @@ impl fmt::Display for EngineEvent {
                 let nodes = counted(*nodes, "on-demand node");
                 write!(f, "fell back to {nodes} of {group}, as spot had failed")
             }
+            Self::PartlyJoined { group, absent } => write!(
+                f,
+                "{group} is still short of {} that never joined",
+                counted(*absent as usize, "node")
+            ),
             Self::Recovered(group) => write!(f, "{group} launches again"),
             Self::Balancing => write!(f, "{BALANCING}: {BALANCING_FIX}"),
             Self::Handover { failed, outcome } => {
@@ -69,6 +75,9 @@ impl fmt::Display for EngineEvent {
                 match outcome {
                     HandoverOutcome::Raised(raise) => {
                         write!(f, "handed over: raised {}", change(raise))
+                    }
+                    HandoverOutcome::NotLaunched(raise) => {
+                        write!(f, "could launch nothing to raise {}", change(raise))
                     }
                     HandoverOutcome::InDoubt(raise) => {
                         write!(f, "got no answer to raising {}; reading will tell", change(raise))

@@ -1,6 +1,6 @@
 //! Builders that let a test read as its scenario.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +10,14 @@ use jiff::Timestamp;
 use super::Engine;
 use crate::handover::{Action, Input, Raise, StateMachine};
 use crate::model::{
-    AutoscalerInfo, CallOutcome, Candidate, CapacityType, GroupId, Launch, LaunchFailure,
-    NodeGroup, PendingPod, PodKey, Release, ScaleUpRequest, Size, TimestampExt,
+    AutoscalerInfo, CallOutcome, Candidate, CapacityType, GroupId, InstanceId, Launch,
+    LaunchFailure, Launched, NodeGroup, PendingPod, PodKey, Release, ScaleUpRequest, Size,
+    TimestampExt,
 };
 use crate::pick::{Picker, Ranked};
 use crate::settings::Settings;
 use crate::sim::Group;
-use crate::state::{CaBackoff, CaGroupStatus, State, classify};
+use crate::state::{CaBackoff, CaGroupStatus, READ_LAG, State, classify};
 
 pub const NO_CAPACITY: &str = "There is no Spot capacity available";
 
@@ -46,22 +47,41 @@ pub fn request(options: &[(&str, u32, Range<u32>)]) -> ScaleUpRequest {
     ScaleUpRequest { pods: pods.collect(), candidates: candidates.collect() }
 }
 
+fn machines(group: &str, first: u32, count: u32) -> impl Iterator<Item = InstanceId> {
+    (first..first + count).map(move |number| format!("{group}/{number}").as_str().into())
+}
+
+fn add_machines(group: &mut NodeGroup, count: u32) {
+    group.instances.get_or_insert_default().extend(machines(
+        group.id.as_ref(),
+        group.size.live,
+        count,
+    ));
+    group.size.live += count;
+}
+
 pub struct Scene {
     pub engine: Engine,
     pub now: Timestamp,
+    /// The groups as they truly are.
+    pub cloud: BTreeMap<GroupId, NodeGroup>,
+    /// Where a direct launch fails.
+    pub dry: Vec<&'static str>,
 }
 
 impl Scene {
     /// A price of zero leaves the group without a quote.
     pub fn new(groups: impl IntoIterator<Item = Group>) -> Self {
         let now = Timestamp::constant(1_800_000_000, 0);
-        let mut engine = Engine::default();
+        let (mut engine, mut cloud) = (Engine::default(), BTreeMap::new());
         for group in groups {
+            engine.groups_read(vec![group.describe()], now.minus(READ_LAG), now);
             engine.groups_read(vec![group.describe()], now, now);
+            cloud.insert(group.id.clone(), group.describe());
             engine.failures_read(&group.id, Some(Vec::new()), now);
             engine.prices_read(group.quote().into_iter().collect(), now);
         }
-        Self { engine, now }
+        Self { engine, now, cloud, dry: Vec::new() }
     }
 
     pub fn picker(&self) -> Picker<'_> {
@@ -84,8 +104,7 @@ impl Scene {
     /// Time passes, and every group is read again.
     pub fn wait(&mut self, seconds: u64) -> &mut Self {
         self.wait_unread(seconds);
-        let groups =
-            self.engine.state.groups.values().map(|known| (*known.group).clone()).collect();
+        let groups = self.cloud.values().cloned().collect();
         self.engine.groups_read(groups, self.now, self.now);
         self.wait_unread(0)
     }
@@ -97,9 +116,9 @@ impl Scene {
     }
 
     pub fn edit(&mut self, id: &str, edit: impl FnOnce(&mut NodeGroup)) -> &mut Self {
-        let mut group = (*self.engine.state.groups[&id.into()].group).clone();
-        edit(&mut group);
-        self.engine.groups_read(vec![group], self.now, self.now);
+        let group = self.cloud.get_mut(&id.into()).unwrap();
+        edit(group);
+        self.engine.groups_read(vec![group.clone()], self.now, self.now);
         self
     }
 
@@ -112,14 +131,7 @@ impl Scene {
     }
 
     pub fn launch(&mut self, id: &str, machines: u32) -> &mut Self {
-        self.edit(id, |group| {
-            let numbers = group.size.live..group.size.live + machines;
-            group
-                .instances
-                .get_or_insert_default()
-                .extend(numbers.map(|number| format!("{id}/{number}").as_str().into()));
-            group.size.live += machines;
-        })
+        self.edit(id, |group| add_machines(group, machines))
     }
 
     pub fn failure(&self, message: &str, seconds_ago: u64) -> LaunchFailure {
@@ -169,9 +181,25 @@ impl Scene {
 
     pub fn hand_over_with(&mut self, result: Result<(), CallOutcome>) -> String {
         let Some(raise) = self.intend(None).commit() else { return String::new() };
-        self.engine.step_handover(Input::Written(result), self.now);
-        if result.is_ok() {
-            self.resize(raise.group.as_ref(), raise.to);
+        let (id, nodes) = (raise.group.as_ref(), raise.to - raise.from);
+        let group = &self.cloud[&raise.group];
+        let mut reply = Launched::default();
+        if raise.is_direct() && self.dry.contains(&id) {
+            reply.failures.push(self.failure(NO_CAPACITY, 0));
+        } else if raise.is_direct() {
+            reply.instances = machines(id, group.size.live, nodes).collect();
+        }
+        let (launched, desired) = (reply.instances.len() as u32, group.size.desired);
+        self.engine.step_handover(Input::Written(result.map(|()| reply)), self.now);
+        match result {
+            Ok(()) if raise.is_direct() => {
+                _ = self.edit(id, |group| {
+                    group.size.desired = desired + launched;
+                    add_machines(group, launched);
+                });
+            }
+            Ok(()) => _ = self.resize(id, raise.to),
+            Err(_) => {}
         }
         format!("{} {}→{}", raise.group, raise.from, raise.to)
     }
@@ -189,7 +217,7 @@ impl Scene {
     }
 
     pub fn commit(&mut self) -> Option<Raise> {
-        let action = self.engine.step_handover(Input::Saved(true), self.now)?;
+        let action = self.engine.step_handover(Input::Saved(Ok(())), self.now)?;
         if let Action::Raise(raise) = action { Some(raise) } else { None }
     }
 

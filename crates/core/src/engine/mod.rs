@@ -12,8 +12,9 @@ mod nodes;
 mod polling;
 mod reads;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use decision::Decision;
 pub use event::EngineEvent;
@@ -22,16 +23,19 @@ pub use kube_event::{KubeEvent, Throttle};
 pub use nodes::RebalanceStatus;
 use polling::Schedule;
 
-use crate::handover::{Action, Input, RaiseRule, StateMachine};
+use crate::handover::{Action, Input, RaiseRule, SharedHolds, StateMachine};
 use crate::model::{
     AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, ScaleUpRequest, Scope,
     ScopeKind, TimestampExt, brief,
 };
-use crate::pick::Picker;
+use crate::pick::{Picker, Ranked};
 use crate::settings::{HandoverMode, Settings};
-use crate::state::{Consequence, State};
+use crate::state::{Consequence, MAX_OPTIONS, Nodes, State};
 
 const MAX_DECISIONS: usize = 50;
+const MAX_LOGGED_OPTIONS: usize = 10_000;
+/// After our reply, unless the cloud throttles it.
+const CA_WRITES_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct Engine {
@@ -44,6 +48,8 @@ pub struct Engine {
     /// Newest first.
     decisions: VecDeque<Arc<Decision>>,
     events: Vec<EngineEvent>,
+    /// The latest holds that we have given out to be stored.
+    shared: VecDeque<SharedHolds>,
     announced: Option<RaiseRule>,
     reviewed_at: Option<Timestamp>,
 }
@@ -90,9 +96,34 @@ impl Engine {
         if matches!(input, Input::Read(_)) {
             self.review(now);
         }
+        let failures = match (&input, self.handover.writing_to()) {
+            (Input::Written(Ok(launched)), Some(group)) => Some((group, launched.failures.clone())),
+            _ => None,
+        };
         let next = self.handover.step(input, &mut self.state, &self.settings, now);
         let report = |(failed, outcome)| EngineEvent::Handover { failed, outcome };
-        next.map_err(|ended| self.events.extend(ended.map(report))).ok()
+        let next = next.map_err(|ended| self.events.extend(ended.map(report))).ok();
+        if let Some((group, failures)) = failures {
+            for failure in failures {
+                self.fail(&group, failure, now);
+            }
+            self.review(now);
+        }
+        next
+    }
+
+    /// Takes in the holds that the cluster has, and returns those to store there, unless another
+    /// process has been asked since this one was.
+    pub fn share_holds(&mut self, stored: SharedHolds, now: Timestamp) -> Option<SharedHolds> {
+        // What we stored ourselves is only older than what we know.
+        let ours = self.shared.contains(&stored) || stored.merge_into(&mut self.state);
+        let next = SharedHolds::of(&self.state, now);
+        // A write of them can be lost, or land late, so the one before is ours too.
+        if ours && self.shared.back() != Some(&next) {
+            self.shared.drain(..self.shared.len().saturating_sub(1));
+            self.shared.push_back(next.clone());
+        }
+        (ours && self.state.asked_at.is_some()).then_some(next)
     }
 
     pub fn take_events(&mut self) -> Vec<EngineEvent> {
@@ -100,12 +131,12 @@ impl Engine {
     }
 
     pub fn answer(&mut self, mut request: ScaleUpRequest, now: Timestamp) -> Arc<Decision> {
+        request.candidates.iter_mut().for_each(|option| _ = option.pods.optimize());
         let asked = request.pods.iter().map(|pod| pod.key).collect();
-        if self.state.cancel_unsent(&asked) {
+        if self.state.cancel_unsent(&asked, false) {
             self.events.push(EngineEvent::RaiseCancelled);
         }
-        let consequences = self.state.scale_ups.asked(&asked, &self.state.groups);
-        self.follow(consequences, now);
+        self.state.asked_at = self.settings.handover.enabled.then_some(now);
         self.state.waits.asked(&request, &self.state.groups, &self.settings, now);
 
         let mut ranking = self.picker(now).rank(&request);
@@ -121,16 +152,37 @@ impl Engine {
         });
 
         let named: Vec<_> = decision.reply().map(|one| one.group.clone()).collect();
+        if self.state.autoscaler.balances {
+            // It may now raise any of them, whatever we say.
+            for option in &request.candidates {
+                self.state
+                    .groups
+                    .entry(option.group.clone())
+                    .and_modify(|tracked| tracked.may_be_written(now.plus(CA_WRITES_WITHIN)));
+            }
+        }
         if !named.is_empty() {
+            let spot_failed = self.picker(now).spot_has_failed(&request, &decision.ranking);
+            keep_useful_options(&mut request, &decision.ranking, &named);
             for candidate in &mut request.candidates {
                 candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
             }
-            self.state.waits.answered(&request.keys(&request.placed_by(&named)));
-            let spot_failed = self.picker(now).spot_has_failed(&request, &decision.ranking);
-            self.state.scale_ups.replied(request, named, spot_failed, &self.state.groups, now);
+            let answered = request.keys(&request.placed_by(&named));
+            self.state.waits.answered(&answered);
+            if self.state.cancel_unsent(&answered.into_iter().collect(), true) {
+                self.events.push(EngineEvent::RaiseCancelled);
+            }
+            let State { scale_ups, groups, autoscaler, .. } = &mut self.state;
+            scale_ups.replied(request, named, spot_failed, groups, &autoscaler.flags, now);
         }
         self.decisions.truncate(MAX_DECISIONS - 1);
         self.decisions.push_front(Arc::clone(&decision));
+        while self.decisions.len() > 1
+            && self.decisions.iter().map(|kept| kept.ranking.len()).sum::<usize>()
+                > MAX_LOGGED_OPTIONS
+        {
+            self.decisions.pop_back();
+        }
         self.events.push(EngineEvent::Replied(Arc::clone(&decision)));
         decision
     }
@@ -163,10 +215,11 @@ impl Engine {
             Arc::make_mut(decision).raised = Some(group.clone());
             self.events.push(EngineEvent::Raised { group, after: Arc::clone(decision) });
         }
-        let State { scale_ups, groups, ready, autoscaler, .. } = &mut self.state;
-        let consequences =
-            scale_ups.review(groups, ready.as_ref(), &autoscaler.flags, &self.settings, now);
+        let State { scale_ups, groups, ready, starting, autoscaler, .. } = &mut self.state;
+        let nodes = Nodes { ready: ready.as_ref(), starting, flags: &autoscaler.flags };
+        let consequences = scale_ups.review(groups, nodes, &self.settings, now);
         self.follow(consequences, now);
+        self.state.settle_raises();
 
         let since = self.reviewed_at.replace(now).unwrap_or(now);
         let ended =
@@ -244,6 +297,9 @@ impl Engine {
                         self.state.fallbacks.add(&group, fallbacks);
                     }
                 }
+                Consequence::PartlyJoined(group, absent) => {
+                    self.events.push(EngineEvent::PartlyJoined { group, absent });
+                }
                 Consequence::TimedOut(group) => {
                     let timeout = brief(self.settings.launch_timeout);
                     let failure = LaunchFailure {
@@ -257,6 +313,23 @@ impl Engine {
             }
         }
     }
+}
+
+/// Leaves the best options and the best fallbacks, and after those the others that were named.
+fn keep_useful_options(request: &mut ScaleUpRequest, ranking: &[Ranked], named: &[GroupId]) {
+    let fallbacks = ranking.iter().filter(|option| !option.is_spot()).take(MAX_OPTIONS / 4);
+    let mut useful = BTreeSet::new();
+    for option in fallbacks.chain(ranking) {
+        if useful.len() < MAX_OPTIONS {
+            useful.insert(&option.group);
+        }
+    }
+    let named: BTreeSet<_> = named.iter().collect();
+    request
+        .candidates
+        .retain(|option| useful.contains(&option.group) || named.contains(&option.group));
+    request.candidates.sort_by_key(|option| !useful.contains(&option.group));
+    request.candidates.shrink_to_fit();
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! What each read of the cloud or the cluster does to the state.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
@@ -8,10 +7,10 @@ use jiff::Timestamp;
 
 use super::{Engine, EngineEvent};
 use crate::model::{
-    CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, LaunchFailure, NodeGroup,
+    CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, LaunchFailure, Node, NodeGroup,
     PriceKey, TimestampExt,
 };
-use crate::state::{CaGroupStatus, GroupState};
+use crate::state::{CaGroupStatus, GroupState, READ_LAG, State};
 
 /// Request signing fails well before clocks differ by this much, so a later date is garbage.
 const FURTHEST_FUTURE: Duration = Duration::from_mins(15);
@@ -20,29 +19,34 @@ impl Engine {
     /// Reads can overtake each other, so each is dated by when it `began`.
     pub fn groups_read(&mut self, groups: Vec<NodeGroup>, began: Timestamp, now: Timestamp) {
         for group in groups {
-            match self.state.groups.entry(group.id.clone()) {
-                Entry::Vacant(unknown) => {
-                    unknown.insert(GroupState::new(group, began));
-                }
-                // A date in the future is a clock that has jumped back, not a newer read.
-                Entry::Occupied(tracked)
-                    if began < tracked.get().read_at && tracked.get().read_at <= now => {}
-                Entry::Occupied(mut tracked) => {
-                    let desired = group.size.desired;
-                    let was_away = !tracked.get().read_since_start;
-                    let earlier = (&*tracked.get().group, tracked.get().read_at);
-                    if self.state.interruptions.compare(earlier, &group, now) {
-                        self.events.push(EngineEvent::LostYoungNode(group.id.clone()));
-                    }
-                    let before = tracked.get_mut().update(group, began);
-                    match self.state.scale_ups.resized(&before, desired) {
-                        true if was_away => self.state.scale_ups.overtaken(&before.id),
-                        true if !self.state.autoscaler.never_asks => {
-                            self.events.push(EngineEvent::RaisedUnasked(before.id.clone()));
-                        }
-                        _ => {}
-                    }
-                }
+            let Some(tracked) = self.state.groups.get_mut(&group.id) else {
+                self.state.groups.insert(group.id.clone(), GroupState::new(group, began));
+                continue;
+            };
+            if tracked.is_late(group.size, began, now) {
+                continue;
+            }
+            let first_read = tracked.first_read_at.is_none();
+            // A late read can be the first to show what happened before we started.
+            let was_away = tracked.first_read_at.is_none_or(|at| began.after(at) < READ_LAG);
+            if self.state.interruptions.compare((&tracked.group, tracked.read_at), &group, now) {
+                self.events.push(EngineEvent::LostYoungNode(group.id.clone()));
+            }
+            let desired = group.size.desired;
+            let before = tracked.update(group, began, now);
+            let unexplained = self.state.scale_ups.resized(&before, desired);
+            // A quick failure can be read before the raise that it is of.
+            if let Some(failure) =
+                tracked.last_failure.as_ref().filter(|_| desired > before.size.desired)
+            {
+                let consequences = self.state.scale_ups.failed(&tracked.group, failure, now);
+                self.follow(consequences, now);
+            }
+            if unexplained && was_away {
+                self.state.scale_ups.overtaken(&before.id);
+            }
+            if unexplained && !first_read && !self.state.autoscaler.never_asks {
+                self.events.push(EngineEvent::RaisedUnasked(before.id.clone()));
             }
         }
     }
@@ -89,6 +93,9 @@ impl Engine {
         let autoscaler = &mut self.state.autoscaler;
         autoscaler.release = autoscaler.release.or(line.release());
         (autoscaler.maxima, autoscaler.flags) = (line.maxima(), line.flags());
+        autoscaler.limits = line.limits();
+        autoscaler.startup_taints = line.all(&["--startup-taint", "--ignore-taint"]);
+        autoscaler.startup_taint_prefixes = line.all(&["--startup-taint-prefix"]);
         if !std::mem::replace(&mut autoscaler.balances, line.balances()) && autoscaler.balances {
             self.events.push(EngineEvent::Balancing);
         }
@@ -118,13 +125,20 @@ impl Engine {
 
     /// The machines that have a Ready Node, or `None` once that list can't be trusted.
     pub fn nodes_listed(&mut self, ready: Option<HashSet<InstanceId>>) {
-        self.state.ready = ready;
+        if ready.is_none() {
+            self.state.starting.clear();
+        }
+        self.state.ready = ready.map(|ready| &ready - &self.state.starting);
     }
 
-    pub fn node_changed(&mut self, machine: InstanceId, is_ready: bool) {
+    /// `ready` is its Node, if that is Ready.
+    pub fn node_changed(&mut self, machine: InstanceId, ready: Option<&Node>) {
+        let State { starting, autoscaler, .. } = &mut self.state;
+        let is_starting = ready.is_some_and(|node| autoscaler.is_starting(node));
+        _ = if is_starting { starting.insert(machine.clone()) } else { starting.remove(&machine) };
         match &mut self.state.ready {
-            Some(ready) if is_ready => drop(ready.insert(machine)),
-            Some(ready) => drop(ready.remove(&machine)),
+            Some(all) if ready.is_some() && !is_starting => drop(all.insert(machine)),
+            Some(all) => drop(all.remove(&machine)),
             None => {}
         }
     }

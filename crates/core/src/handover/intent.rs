@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Raise;
 use super::plan::PlannedRaise;
-use crate::model::{PodKey, TimestampExt};
-use crate::state::{Attempt, ScaleUp, State, Write};
+use super::{Raise, WriteKind};
+use crate::model::{GroupId, InstanceId, PodKey, TimestampExt};
+use crate::state::{Attempt, Outcome, ScaleUp, State, Write};
 
 /// The oldest read that an absolute size is written from.
 const FRESH: Duration = Duration::from_secs(4);
@@ -36,21 +36,37 @@ impl State {
     pub(super) fn intend(&mut self, planned: &PlannedRaise, raise: &Raise, now: Timestamp) -> bool {
         let fresh = |id| self.groups.get(id).filter(|tracked| now.after(tracked.read_at) <= FRESH);
         let Some(target) = fresh(&planned.failed).and(fresh(&raise.group)) else { return false };
+        if raise.kind == WriteKind::Repair {
+            return true;
+        } else if !target.is_settled_at(target.read_at) {
+            return false;
+        }
         let Some(scale_up) = self.scale_ups.0.get_mut(planned.scale_up) else { return false };
         let nodes = raise.to - raise.from;
         let mut attempt = Attempt::new(&target.group, nodes, planned.pods.clone(), raise.work, now);
-        attempt.ours = Some(Write { to: raise.to, unsent: true, seen: false, redo: raise.redo });
+        attempt.ours =
+            Some(Write { to: raise.to, unsent: true, redo: raise.redo, ..Write::default() });
         scale_up.attempts.push(attempt);
-        self.raises.add(raise.group.clone(), nodes, now);
+        self.raises.add(raise.group.clone(), nodes, raise.to, now);
+        self.raises.compare(&self.ca_status, &self.groups);
         true
+    }
+
+    /// Not while cluster-autoscaler may be writing a size of its own to the group.
+    pub(super) fn may_send(&self, raise: &Raise) -> bool {
+        self.scale_ups.iter().all(|scale_up| !scale_up.named.contains(&raise.group))
     }
 
     /// The last moment at which a reply can stop the write. Returns whether to send it.
     pub(super) fn commit(&mut self, raise: &Raise, now: Timestamp) -> bool {
         let unchanged = self.groups.get(&raise.group).is_some_and(|tracked| {
-            tracked.group.size.desired == raise.from && now.after(tracked.read_at) <= FRESH
-        });
-        if !unchanged {
+            tracked.group.size.desired == raise.from
+                && now.after(tracked.read_at) <= FRESH
+                && (raise.kind == WriteKind::Repair || tracked.is_settled_at(tracked.read_at))
+        }) && self.may_send(raise);
+        if raise.kind == WriteKind::Repair {
+            return unchanged;
+        } else if !unchanged {
             self.retract(|_, attempt| attempt.is_unsent(), Rejection::TryAgain);
         }
         let attempts = self.scale_ups.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts);
@@ -59,16 +75,89 @@ impl State {
         intent.map(|write| write.unsent = false).is_some()
     }
 
-    /// A request for any of an unsent raise's pods cancels it. Returns whether one did.
-    pub(crate) fn cancel_unsent(&mut self, asked: &HashSet<PodKey>) -> bool {
+    /// Leaves an unsent raise's pods to a request for any of them, and returns whether it did. Until
+    /// they are `answered`, those of a later raise of ours are not left: they would only be held.
+    pub(crate) fn cancel_unsent(&mut self, asked: &HashSet<PodKey>, answered: bool) -> bool {
         let overlaps = |scale_up: &ScaleUp, attempt: &Attempt| {
+            let sent = |other: &Attempt| other.ours.is_some() && !other.is_unsent();
             attempt.is_unsent()
+                && (answered || !scale_up.attempts.iter().any(sent))
                 && scale_up.request.pods_in(&attempt.pods).any(|pod| asked.contains(&pod.key))
         };
         self.retract(overlaps, Rejection::TryAgain)
     }
 
+    /// The cloud has taken the write. Returns the raise as far as it went.
+    pub(super) fn accepted(
+        &mut self,
+        mut raise: Raise,
+        launched: &[InstanceId],
+        now: Timestamp,
+    ) -> Raise {
+        if raise.kind == WriteKind::Repair {
+            self.end_repair(&raise.group);
+        }
+        let Some(tracked) = self.groups.get_mut(&raise.group) else { return raise };
+        if !raise.is_direct() {
+            let before = tracked.assume(raise.to, &[], now);
+            self.scale_ups.resized(&before, tracked.group.size.desired);
+            return raise;
+        }
+        tracked.assume(0, launched, now);
+        raise.to = raise.from + launched.len() as u32;
+        let is_it = |attempt: &Attempt| attempt.group == raise.group && attempt.ours.is_some();
+        let sent = self.scale_ups.0.iter_mut().filter_map(|scale_up| {
+            let index = scale_up.attempts.iter().rposition(is_it)?;
+            Some((scale_up.attempts[index].at, index, &mut scale_up.attempts))
+        });
+        let Some((at, index, attempts)) = sent.max_by_key(|(at, ..)| *at) else { return raise };
+        let mut attempt = attempts.remove(index);
+        attempt.ours = attempt.ours.map(|write| Write { to: raise.to, seen: true, ..write });
+        attempt.launched_directly(&tracked.group, launched);
+        let void = attempt.split_off_void(launched.len() as u32);
+        self.raises.settle(&raise.group, at, attempt.nodes, raise.to);
+        if launched.is_empty() {
+            self.raises.retract(&raise.group, at);
+        }
+        attempts.extend([Some(attempt), void].into_iter().flatten().filter(|part| part.nodes > 0));
+        raise
+    }
+
+    /// The hourly cap is on nodes, so a raise that has ended counts for those that it launched.
+    pub(crate) fn settle_raises(&mut self) {
+        for attempt in
+            self.scale_ups.attempts().filter(|attempt| attempt.outcome != Outcome::Pending)
+        {
+            if let Some((write, tracked)) =
+                attempt.ours.filter(|write| !write.void).zip(self.groups.get(&attempt.group))
+            {
+                let launched = attempt.progress(&tracked.group, None).launched;
+                let nodes = if matches!(attempt.outcome, Outcome::Filled { .. }) {
+                    attempt.nodes
+                } else {
+                    launched
+                };
+                self.raises.settle(&attempt.group, attempt.at, nodes, write.to);
+            }
+        }
+    }
+
+    /// A repair is made once, so that we don't fight whoever wants the group smaller.
+    fn end_repair(&mut self, group: &GroupId) {
+        let attempts = self.scale_ups.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts);
+        let writes = attempts
+            .filter(|attempt| attempt.group == *group)
+            .filter_map(|attempt| attempt.ours.as_mut());
+        writes.for_each(|write| write.repaired = true);
+    }
+
     pub(super) fn rejected(&mut self, raise: &Raise, rejection: Rejection) {
+        if raise.kind == WriteKind::Repair {
+            if rejection != Rejection::TryAgain {
+                self.end_repair(&raise.group);
+            }
+            return;
+        }
         self.retract(|_, attempt| attempt.group == raise.group && attempt.is_in_doubt(), rejection);
     }
 

@@ -5,13 +5,19 @@
 //! docs/handover.md has the rules and the races that remain.
 
 mod intent;
+mod limits;
 mod machine;
 mod plan;
+mod raise;
 mod rule;
+mod shared;
 
 pub use machine::*;
-pub use plan::{DeclineReason, Raise};
+pub use raise::*;
 pub use rule::RaiseRule;
+pub use shared::SharedHolds;
 
+#[cfg(test)]
+mod hazards;
 #[cfg(test)]
 mod tests;

@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use displaydoc::Display;
-
-use super::RaiseRule;
+use super::limits::cluster_room;
+use super::{DeclineReason, Raise, RaiseRule, WriteKind};
 use crate::model::{
     Candidate, FailureClass, GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt,
 };
@@ -17,58 +16,38 @@ pub struct PlannedRaise {
     pub(super) scale_up: usize,
     pub(super) pods: PodSet,
     pub failed: GroupId,
-    /// Every group of the request. The plan is only as good as our last read of them.
+    /// The groups that it chooses among. The plan is only as good as our last read of them.
     pub involves: Vec<GroupId>,
     pub raise: Result<Raise, DeclineReason>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Raise {
-    pub group: GroupId,
-    pub from: u32,
-    pub to: u32,
-    pub(super) work: f64,
-    pub redo: bool,
-}
-
-/// Why pods are left to cluster-autoscaler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
-pub enum DeclineReason {
-    /// the request is older than handover.maxRequestAge
-    OldRequest,
-    /// its pods are no longer pending
-    PodsGone,
-    /// our raise was undone twice
-    ResetTwice,
-    /// handover.maxNodesPerHour is used up
-    HourlyCap,
-    /// no other option of the request may be raised
-    NoTarget,
-}
-
-/// `pending` is the cluster's unscheduled pods, where that could be read.
+/// `pending` is the cluster's unscheduled pods, where there is a cluster that we may read.
 pub fn next_raise(picker: Picker<'_>, pending: Option<&HashSet<PodKey>>) -> Option<PlannedRaise> {
-    picker.state.scale_ups.iter().enumerate().find_map(|(index, scale_up)| {
-        let mut taken = &scale_up.superseded | &scale_up.declined;
-        scale_up.attempts.iter().rev().find_map(|attempt| {
-            let pods = &attempt.pods - &taken;
-            taken |= &attempt.pods;
-            let planner = Planner { picker, scale_up, attempt };
-            let missing = planner.due().filter(|_| !pods.is_empty())?;
-            let (pods, raise) = match planner.plan(&pods, missing, pending) {
-                Ok(found) => found.map(|(pods, raise)| (pods, Ok(raise)))?,
-                Err(reason) => (pods, Err(reason)),
-            };
-            let involves =
-                scale_up.request.candidates.iter().map(|one| one.group.clone()).collect();
-            Some(PlannedRaise {
-                scale_up: index,
-                pods,
-                failed: attempt.group.clone(),
-                involves,
-                raise,
+    let mut own =
+        picker.state.scale_ups.iter().enumerate().filter(|(_, scale_up)| !scale_up.adopted);
+    own.find_map(|(index, scale_up)| {
+        let mut taken = scale_up.declined.clone();
+        let attempts = scale_up.attempts.iter().rev();
+        let mut planners = attempts.map(|attempt| Planner { picker, scale_up, attempt });
+        let repair = planners
+            .clone()
+            .find_map(|planner| Some((planner.attempt, PodSet::new(), Ok(planner.repair()?))));
+        let (attempt, pods, raise) = repair.or_else(|| {
+            planners.find_map(|planner| {
+                let pods = &planner.attempt.pods - &taken;
+                taken |= &planner.attempt.pods;
+                let missing = planner.due().filter(|_| !pods.is_empty())?;
+                match planner.plan(&pods, missing, pending) {
+                    Ok(found) => found.map(|(pods, raise)| (planner.attempt, pods, Ok(raise))),
+                    Err(reason) => Some((planner.attempt, pods, Err(reason))),
+                }
             })
-        })
+        })?;
+        let failed = attempt.group.clone();
+        let options = scale_up.request.candidates.iter().map(|option| option.group.clone());
+        let mut involves: Vec<_> = options.filter(|group| *group != failed).collect();
+        involves.push(failed.clone());
+        Some(PlannedRaise { scale_up: index, pods, failed, involves, raise })
     })
 }
 
@@ -79,11 +58,27 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Machines of ours that the size no longer covers are about to be terminated. If they are
+    /// protected, cluster-autoscaler's next raises would launch nothing instead.
+    fn repair(&self) -> Option<Raise> {
+        let Self { picker: Picker { state, settings, now }, scale_up, attempt } = *self;
+        let write = attempt.ours.filter(|write| !write.unsent && !write.repaired && !write.void)?;
+        let size = state.group(&attempt.group)?.size;
+        let (from, to, group) = (size.desired, write.to.min(size.live), attempt.group.clone());
+        let due = from < to
+            && !settings.writes.is_read_only()
+            && now.after(attempt.at) < settings.launch_timeout
+            && (!scale_up.overtaken || state.groups.get(&group)?.is_settled_at(now))
+            && state.scale_ups.iter().all(|scale_up| !scale_up.named.contains(&group));
+        due.then_some(Raise { group, from, to, work: 0.0, redo: true, kind: WriteKind::Repair })
+    }
+
     /// The attempt's missing nodes, once the cloud can't be expected to bring them.
     fn due(&self) -> Option<u32> {
         let tracked = self.picker.state.groups.get(&self.attempt.group)?;
         let missing = self.attempt.missing(&tracked.group, self.picker.state.ready.as_ref());
         let hopeless = || match self.attempt.outcome {
+            Outcome::Failed { .. } if self.attempt.is_void() => true,
             Outcome::Failed { at, class, .. } if self.picker.now.after(at) < GRACE => {
                 let (exclusion, _) = self.picker.launch_evidence(tracked, missing);
                 class != FailureClass::Transient && exclusion.is_some()
@@ -107,7 +102,12 @@ impl Planner<'_> {
             pods & request.pods_where(|pod| pending.is_none_or(|all| all.contains(&pod.key)));
         let allowance =
             settings.handover.nodes_per_hour.saturating_sub(state.raises.nodes_this_hour(now));
-        if now.after(scale_up.asked_at) > settings.handover.request_age {
+        if scale_up.overtaken {
+            return Err(DeclineReason::Overtaken);
+        } else if !pods.is_disjoint(&scale_up.superseded) {
+            // It asks about as many pods as still need a node, and names any of those that are alike.
+            return Err(DeclineReason::AskedAgain);
+        } else if now.after(scale_up.asked_at) > settings.handover.request_age {
             return Err(DeclineReason::OldRequest);
         } else if waiting.is_empty() {
             return Err(DeclineReason::PodsGone);
@@ -123,10 +123,19 @@ impl Planner<'_> {
         let work_for = |hosted: &PodSet| {
             (request.work(&(hosted & pods)) * share).min(request.work(&(hosted & &waiting)))
         };
+        let failed = state.group(&attempt.group).ok_or(DeclineReason::NoTarget)?;
+        let (zonal, mut limited) = (request.pods_where(|pod| pod.zonal), false);
         let candidates = request.candidates.iter().filter_map(|option| {
-            let needed = nodes_for(work_for(&option.pods), option, request);
-            let nodes = needed.min(self.room(option)?).min(allowance);
-            let hosted = &option.pods & pods;
+            let group = state.group(&option.group)?;
+            let mut hosted = &option.pods & pods;
+            if group.zones != failed.zones {
+                hosted -= &zonal;
+            }
+            let needed = nodes_for(work_for(&hosted), option, request);
+            let (room, in_cluster) =
+                (self.room(option)?, cluster_room(state, group, failed, missing));
+            limited |= in_cluster == 0;
+            let nodes = needed.min(room).min(in_cluster).min(allowance);
             let fitting = (hosted.len() * u64::from(nodes)).div_ceil(needed.into());
             let pods: PodSet = hosted.iter().take(fitting as usize).collect();
             (!pods.is_disjoint(&waiting)).then(|| Candidate { nodes, pods, ..option.clone() })
@@ -134,35 +143,52 @@ impl Planner<'_> {
         let remainder =
             ScaleUpRequest { pods: request.pods.clone(), candidates: candidates.collect() };
         let ranking = picker.rank_within(settings.handover.attempts, &remainder);
-        let best = self.choose(ranking).ok_or(DeclineReason::NoTarget)?;
-
-        let from =
-            self.picker.state.group(&best.group).ok_or(DeclineReason::NoTarget)?.size.desired;
-        let raise = Raise {
-            from,
-            to: from + best.nodes,
-            work: work_for(&best.pods),
-            redo,
-            group: best.group,
-        };
-        Ok((!self.has_write_in_flight(&raise.group)).then_some((best.pods, raise)))
+        let best = self.choose(ranking).ok_or(if limited {
+            DeclineReason::ClusterLimit
+        } else {
+            DeclineReason::NoTarget
+        })?;
+        let target = state.groups.get(&best.group).ok_or(DeclineReason::NoTarget)?;
+        let (from, kind) =
+            (target.group.size.desired, picker.write_kind(&best.group, best.nodes, scale_up));
+        let work = work_for(&best.pods);
+        let raise = Raise { from, to: from + best.nodes, work, redo, kind, group: best.group };
+        let ready = target.is_settled_at(now) && !self.has_write_in_flight(&raise.group);
+        Ok(ready.then_some((best.pods, raise)))
     }
 
     fn choose(&self, mut ranking: Vec<Ranked>) -> Option<Ranked> {
         let Self { picker: picker @ Picker { state, settings, .. }, scale_up, attempt } = *self;
-        let may_linger = state.lingering_nodes() < settings.handover.lingering_nodes;
-        let patient =
-            |one: &Ranked| picker.waits_for_spot_until(&scale_up.request, &one.pods).is_some();
-        ranking.retain(|one| {
-            one.is_usable()
-                && one.health != GroupHealth::Unread
-                && if one.is_spot() { may_linger } else { !patient(one) }
+        // A new size that fails stays in force. With one such raise of ours for these pods, spot's
+        // return costs no more spare nodes of ours than they needed.
+        // So may the rest of a direct launch that fills partly, and that then counts as the one.
+        let filled_partly = scale_up.attempts.windows(2).any(|parts| {
+            parts[1].is_void() && !parts[0].is_void() && parts[0].group == parts[1].group
+        });
+        let may_linger = !filled_partly
+            && state.lingering_nodes() < settings.handover.lingering_nodes
+            && scale_up.attempts.iter().all(|attempt| state.lingering(attempt) == 0);
+        let would_linger = |option: &Ranked| {
+            option.is_spot()
+                && (filled_partly
+                    || picker.write_kind(&option.group, option.nodes, scale_up)
+                        == WriteKind::Resize)
+        };
+        let waits = |option: &Ranked| {
+            !option.is_spot()
+                && picker.waits_for_spot_until(&scale_up.request, &option.pods).is_some()
+        };
+        ranking.retain(|option| {
+            option.is_usable()
+                && option.health != GroupHealth::Unread
+                && !waits(option)
+                && (may_linger || !would_linger(option))
         });
         // Another failure of this kind would be ours, and would linger as long.
         if matches!(attempt.outcome, Outcome::Failed { lingers: true, .. })
             && !ranking.iter().all(Ranked::is_spot)
         {
-            ranking.retain(|one| !one.is_spot());
+            ranking.retain(|option| !would_linger(option));
         }
         picker.winners(ranking, &scale_up.request).into_iter().next()
     }
@@ -207,11 +233,13 @@ fn nodes_for(work: f64, option: &Candidate, request: &ScaleUpRequest) -> u32 {
 impl State {
     /// Nodes of our own failed raises that the cloud is still asked for, and may yet launch.
     pub fn lingering_nodes(&self) -> u32 {
-        let failed =
-            |one: &&Attempt| one.ours.is_some() && matches!(one.outcome, Outcome::Failed { .. });
-        let missing = |one: &Attempt| {
-            Some(one.missing(&self.groups.get(&one.group)?.group, self.ready.as_ref()))
-        };
-        self.scale_ups.attempts().filter(failed).filter_map(missing).sum()
+        self.scale_ups.attempts().map(|attempt| self.lingering(attempt)).sum()
+    }
+
+    fn lingering(&self, attempt: &Attempt) -> u32 {
+        let failed = attempt.ours.is_some_and(|write| !write.void)
+            && matches!(attempt.outcome, Outcome::Failed { .. });
+        let group = self.group(&attempt.group).filter(|_| failed);
+        group.map_or(0, |group| attempt.missing(group, self.ready.as_ref()))
     }
 }

@@ -6,17 +6,17 @@ use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, request, spot};
 use crate::model::{AutoscalerInfo, CallOutcome, LaunchFailure, Release};
 use crate::settings::WriteMode;
 
-fn two_groups() -> Scene {
+pub(super) fn two_groups() -> Scene {
     Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)]).with_handover(36)
 }
 
-fn four_groups() -> Scene {
+pub(super) fn four_groups() -> Scene {
     let spot = [("a", 0.03), ("b", 0.04), ("c", 0.05)]
         .map(|(id, price)| spot(id, &format!("{id}5.large"), "a", price));
     Scene::new(spot.into_iter().chain([on_demand("od", 0.1)])).with_handover(36)
 }
 
-fn declined(scene: &mut Scene) -> Option<DeclineReason> {
+pub(super) fn declined(scene: &mut Scene) -> Option<DeclineReason> {
     scene.engine.take_events().into_iter().find_map(|event| match event {
         EngineEvent::Handover { outcome: HandoverOutcome::Declined(reason), .. } => Some(reason),
         _ => None,
@@ -39,7 +39,7 @@ fn nothing_is_handed_over_unless_we_were_asked_and_the_pick_was_raised_and_is_st
     let mut never_raised = two_groups();
     never_raised.ask();
     assert_eq!(never_raised.fail("spot", NO_CAPACITY).hand_over(), "");
-    assert_eq!(two_groups().pick_fails("spot").resize("spot", 0).hand_over(), "");
+    assert_eq!(two_groups().pick_fails("spot").wait(10).resize("spot", 0).hand_over(), "");
 }
 
 #[test]
@@ -147,15 +147,15 @@ fn lingering_raises_are_counted_and_past_their_cap_no_more_spot_is_tried() {
     assert_eq!(scene.pick_fails("a").hand_over(), "b 0→2");
     assert_eq!(scene.wait(5).fail("b", NO_CAPACITY).engine.state().lingering_nodes(), 2);
     assert_eq!(scene.hand_over(), "od 0→2");
-    assert_eq!(scene.resize("b", 0).engine.state().lingering_nodes(), 0);
+    assert_eq!(scene.wait(10).resize("b", 0).engine.state().lingering_nodes(), 0);
 }
 
 #[test]
 fn a_raise_that_is_reset_is_redone_once() {
     let mut scene = two_groups();
     assert_eq!(scene.pick_fails("spot").hand_over(), "od 0→2");
-    assert_eq!(scene.wait(2).resize("od", 1).launch("od", 1).hand_over(), "od 1→2");
-    assert_eq!(scene.wait(2).resize("od", 1).hand_over(), "");
+    assert_eq!(scene.wait(10).resize("od", 1).launch("od", 1).wait(10).hand_over(), "od 1→2");
+    assert_eq!(scene.wait(10).resize("od", 1).hand_over(), "");
     assert_eq!(declined(&mut scene), Some(DeclineReason::ResetTwice));
 }
 
@@ -237,8 +237,8 @@ fn where_an_overwrite_cannot_be_prevented_only_empty_or_protected_groups_are_rai
 #[test]
 fn a_scale_up_made_while_we_were_down_is_not_doubled() {
     let mut scene = two_groups();
-    assert_eq!(scene.pick_fails("spot").restart().resize("od", 2).hand_over(), "");
-    assert_eq!(two_groups().pick_fails("spot").restart().wait(1).hand_over(), "od 0→2");
+    assert_eq!(scene.pick_fails("spot").restart().resize("od", 2).wait(10).hand_over(), "");
+    assert_eq!(two_groups().pick_fails("spot").restart().wait(1).wait(10).hand_over(), "od 0→2");
 }
 
 #[test]

@@ -4,12 +4,22 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{GroupId, Timing};
+use super::{GroupId, Node, Taint, Timing, is_accelerator};
 
 /// Cluster-autoscaler writes right after our reply, with retries. After this, no write is coming.
 pub const WRITE_WINDOW: Duration = Duration::from_secs(20);
 /// Its default `--scale-down-utilization-threshold`: it leaves a node alone that is this full.
 pub const UTILIZATION_THRESHOLD: f64 = 0.5;
+const STARTUP_TAINT_PREFIXES: [&str; 2] = [
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+];
+const GPU_LABELS: [&str; 4] = [
+    "k8s.amazonaws.com/accelerator",
+    "kubernetes.azure.com/accelerator",
+    "accelerator",
+    "cloud.google.com/gke-accelerator",
+];
 /// Its default `--expendable-pods-priority-cutoff`.
 pub const EXPENDABLE_BELOW: i32 = -10;
 
@@ -26,9 +36,34 @@ pub struct AutoscalerInfo {
     pub never_asks: bool,
     /// Maximum sizes that override the cloud's; `None` unless its command line has been read.
     pub maxima: Option<BTreeMap<GroupId, u32>>,
+    pub limits: ClusterLimits,
+    /// Beside the two prefixes that it always takes for start-up taints.
+    pub startup_taints: Vec<String>,
+    pub startup_taint_prefixes: Vec<String>,
+}
+
+/// What it lets the whole cluster grow to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClusterLimits {
+    pub nodes: Option<u32>,
+    pub cores: Option<u32>,
+    pub memory_gib: Option<u32>,
+    /// It has some `--gpu-total`.
+    pub gpus: bool,
 }
 
 impl AutoscalerInfo {
+    /// Whether it takes this Ready node for one that has yet to start, and so places no pod on it.
+    pub fn is_starting(&self, node: &Node) -> bool {
+        let prefixes =
+            || self.startup_taint_prefixes.iter().map(String::as_str).chain(STARTUP_TAINT_PREFIXES);
+        let tainted = node.taints.iter().any(|Taint { key, .. }| {
+            self.startup_taints.contains(key) || prefixes().any(|prefix| key.starts_with(prefix))
+        });
+        let promised = GPU_LABELS.iter().any(|label| node.label(label).is_some());
+        tainted || promised && !node.allocatable.other.keys().any(|name| is_accelerator(name))
+    }
+
     /// Whether an empty reply means "don't scale up", rather than "no preference".
     pub fn honours_holds(&self) -> bool {
         self.release.map_or(self.sends_bytes, Release::honours_holds)

@@ -2,6 +2,8 @@
 
 use strum::{Display, IntoStaticStr};
 
+use super::{InstanceId, LaunchFailure};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum CallOutcome {
@@ -25,4 +27,11 @@ impl CallOutcome {
             _ => Self::Failed,
         }
     }
+}
+
+/// What a cloud says at once of a direct launch. A new size gets no such answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Launched {
+    pub instances: Vec<InstanceId>,
+    pub failures: Vec<LaunchFailure>,
 }

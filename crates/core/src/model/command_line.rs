@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{AutoscalerFlags, GroupId, Release, parse_duration};
+use super::{AutoscalerFlags, ClusterLimits, GroupId, Release, parse_duration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandLine {
@@ -62,6 +62,23 @@ impl CommandLine {
             *timing = given.map_or(*timing, |given| given.min(Duration::from_hours(24)));
         }
         flags
+    }
+
+    /// Zero is no limit, and the others are written `MIN:MAX`.
+    pub fn limits(&self) -> ClusterLimits {
+        let most =
+            |flag| self.value(flag)?.rsplit(':').next()?.parse().ok().filter(|most| *most > 0);
+        ClusterLimits {
+            nodes: most("--max-nodes-total"),
+            cores: most("--cores-total"),
+            memory_gib: most("--memory-total"),
+            gpus: self.value("--gpu-total").is_some(),
+        }
+    }
+
+    /// Of these flags, each of which may be repeated.
+    pub fn all(&self, flags: &[&str]) -> Vec<String> {
+        flags.iter().flat_map(|flag| self.values(flag)).map(str::to_owned).collect()
     }
 
     /// From `--nodes=MIN:MAX:NAME`. `None` if one can't be read, as where it comes from a variable.

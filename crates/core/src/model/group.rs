@@ -22,6 +22,9 @@ pub struct NodeGroup {
     pub suspended: Option<String>,
     /// A lowered size terminates none of its machines, present or future.
     pub protected: bool,
+    /// It meets the terms for launching machines in one call, as AWS's `LaunchInstances` does.
+    #[serde(skip)]
+    pub launches_directly: bool,
     pub size: Size,
     /// The live machines; `None` where they could not be listed.
     pub instances: Option<BTreeSet<InstanceId>>,
@@ -40,6 +43,7 @@ impl NodeGroup {
             subnets: Vec::new(),
             suspended: None,
             protected: false,
+            launches_directly: false,
             size,
             instances: None,
             tags,
@@ -96,6 +100,11 @@ pub struct Size {
 impl Size {
     pub fn shortfall(self) -> u32 {
         self.desired.saturating_sub(self.live)
+    }
+
+    /// Machines beyond the desired size, as during zone rebalancing.
+    pub fn surplus(self) -> u32 {
+        self.live.saturating_sub(self.desired)
     }
 
     /// The machines that the cloud is still trying to launch.

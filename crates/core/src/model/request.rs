@@ -9,7 +9,7 @@ use std::time::Duration;
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 
-use super::GroupId;
+use super::{GroupId, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUpRequest {
@@ -97,11 +97,14 @@ pub struct PendingPod {
     /// It is one of ours, and nothing waits for it.
     #[serde(skip)]
     pub placeholder: bool,
+    /// Its zone depends on where other pods are, so only the zone that was chosen is sure to suit it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zonal: bool,
 }
 
 impl PendingPod {
     pub fn new(key: PodKey, work: u32) -> Self {
-        Self { key, work, patience: None, placeholder: false }
+        Self { key, work, patience: None, placeholder: false, zonal: false }
     }
 }
 

@@ -136,9 +136,8 @@ impl Picker<'_> {
         for scale_up in self.state.scale_ups.iter() {
             for attempt in scale_up.attempts.iter().filter(|attempt| attempt.ours.is_some()) {
                 let given_up = attempt.pods.is_subset(&scale_up.declined);
-                if let Some(until) =
-                    self.covers_until(attempt, given_up).filter(|until| self.now < *until)
-                {
+                let until = self.covers_until(attempt, given_up).max(self.swapped_until(attempt));
+                if let Some(until) = until.filter(|until| self.now < *until) {
                     let pods = &attempt.pods - &scale_up.superseded;
                     covered.extend(scale_up.request.pods_in(&pods).map(|pod| (pod.key, until)));
                 }
@@ -147,12 +146,25 @@ impl Picker<'_> {
         covered
     }
 
+    /// The scheduler may give a raise's nodes to the pods of another that is still coming. Its own
+    /// pods then wait for that one's nodes.
+    fn swapped_until(self, attempt: &Attempt) -> Option<Timestamp> {
+        let Outcome::Filled { at } = attempt.outcome else { return None };
+        let overlapping =
+            self.state.scale_ups.attempts().filter(|other| other.ours.is_some() && other.at <= at);
+        overlapping.filter_map(|other| self.covers_until(other, true)).max()
+    }
+
     fn covers_until(self, attempt: &Attempt, given_up: bool) -> Option<Timestamp> {
         let State { autoscaler, raises, ready, .. } = self.state;
-        let limit = if autoscaler.counts_our_nodes() {
+        let limit = if autoscaler.counts_our_nodes() && !attempt.is_void() {
             raises.unknown_to_autoscaler(&attempt.group, &autoscaler.flags, self.now)?.1
         } else {
-            attempt.at.plus(self.settings.launch_timeout)
+            attempt.deadline(
+                self.state.group(&attempt.group)?,
+                self.state.nodes(),
+                self.settings.launch_timeout,
+            )
         };
         let progress = attempt.progress(self.state.group(&attempt.group)?, ready.as_ref());
         let booting =

@@ -61,6 +61,8 @@ pub struct HandoverSettings {
     /// With this many nodes of our failed raises still asked for, we raise no more spot.
     pub lingering_nodes: u32,
     pub request_age: Duration,
+    /// Launch machines directly wherever the cloud allows it.
+    pub launch_instances: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +108,7 @@ impl Default for Settings {
                 nodes_per_hour: 100,
                 lingering_nodes: 50,
                 request_age: minutes(10),
+                launch_instances: true,
             },
             polling: Intervals { groups: Duration::from_secs(15), spot_prices: minutes(1) },
             rebalance: Rebalance::default(),

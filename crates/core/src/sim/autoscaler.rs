@@ -11,9 +11,10 @@ use super::pods::POD_WORK;
 use super::world::Node;
 use super::{Actor, Event, Group, World};
 use crate::model::{
-    AutoscalerFlags, Candidate, CapacityType, GroupId, PendingPod, Release, ScaleUpRequest,
+    AutoscalerFlags, Candidate, CapacityType, GroupId, PendingPod, Release, ScaleUpRequest, Size,
     TimestampExt,
 };
+use crate::state::CaGroupStatus;
 
 /// A group that has not failed for this long starts again from the initial backoff.
 const BACKOFF_RESET: Duration = Duration::from_hours(3);
@@ -227,5 +228,16 @@ impl Autoscaler {
         let pod = |key| PendingPod { placeholder, ..PendingPod::new(key, POD_WORK) };
         let pods = pending.into_iter().take(unhelped as usize).map(pod);
         Some(ScaleUpRequest { pods: pods.collect(), candidates })
+    }
+}
+
+impl Autoscaler {
+    /// As its status config map has it.
+    pub fn status(&self) -> BTreeMap<GroupId, CaGroupStatus> {
+        let status = |view: &View| CaGroupStatus {
+            size: Size { desired: view.desired, ..Size::default() },
+            backoff: None,
+        };
+        self.groups.iter().map(|(id, view)| (id.clone(), status(view))).collect()
     }
 }

@@ -56,7 +56,7 @@ fn the_model_is_within_a_fifth_of_each_measured_median() {
         (Priority, 1, true, &[902.0]),
         (Rank, 12, false, &[71.0, 81.0, 91.0, 101.0, 111.0, 121.0]),
         (Handover, 1, false, &[6.0]),
-        (Handover, 12, false, &[22.0]),
+        (Handover, 12, false, &[12.0, 13.0, 13.0]),
     ];
     let misses = measured.into_iter().filter(|&(policy, dry, lingers, runs)| {
         let real = f64::midpoint(runs[(runs.len() - 1) / 2], runs[runs.len() / 2]);

@@ -27,3 +27,5 @@ pub use world::{Actor, Delays, Event, Group, World};
 mod calibration;
 #[cfg(test)]
 mod handover_tests;
+#[cfg(test)]
+mod hostile;

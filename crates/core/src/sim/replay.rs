@@ -11,7 +11,7 @@ use super::sidecar::Sidecar;
 use super::{Autoscaler, Event, Policy, Record, Scenario, Site, World};
 use crate::model::{AutoscalerFlags, CapacityType, GroupId, ScaleUpRequest, TimestampExt};
 use crate::settings::Settings;
-use crate::state::State;
+use crate::state::{READ_LAG, State};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// How soon the sidecar's next read shows a change.
@@ -66,7 +66,14 @@ impl<'a> Run<'a> {
         let plans = settings.as_ref().is_some_and(Settings::plans_nodes);
         let rebalancer = plans.then(|| Rebalancer::new(GRACE_PERIOD));
         let sidecar = settings.map(|settings| {
-            Sidecar::start(State::default(), settings, scenario.release, &world, START)
+            // It has been running, so it trusts its reads from the first moment.
+            Sidecar::start(
+                State::default(),
+                settings,
+                scenario.release,
+                &world,
+                START.minus(READ_LAG),
+            )
         });
         Self {
             scenario,

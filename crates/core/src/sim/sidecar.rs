@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use super::{Actor, Group, World};
 use crate::engine::Engine;
-use crate::handover::{Action, Input};
-use crate::model::{AutoscalerInfo, GroupId, Release, ScaleUpRequest, TimestampExt};
+use crate::handover::{Action, Input, Raise, WriteKind};
+use crate::model::{AutoscalerInfo, GroupId, Launched, Release, ScaleUpRequest, TimestampExt};
 use crate::settings::Settings;
 use crate::state::State;
 
@@ -63,10 +63,13 @@ impl Sidecar {
                 self.read(world, &groups, now);
                 Input::Read(Some(world.pending_keys().collect()))
             }
-            Action::Save => Input::Saved(true),
+            Action::Save => Input::Saved(Ok(())),
+            Action::Raise(Raise { group, from, to, kind: WriteKind::Launch { .. }, .. }) => {
+                Input::Written(Ok(world.launch_directly(&group, to - from, now)))
+            }
             Action::Raise(raise) => {
                 world.resize(&raise.group, raise.to, Actor::Sidecar, now);
-                Input::Written(Ok(()))
+                Input::Written(Ok(Launched::default()))
             }
         }
     }

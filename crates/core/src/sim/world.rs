@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::pods::{POD_WORK, Pod};
 use crate::model::{
     CapacityType, Diagnosis, FailureClass, GroupId, HourlyPrice, InstanceId, InstanceTypeInfo,
-    Launch, LaunchFailure, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind, Size, TimestampExt,
+    Launch, LaunchFailure, Launched, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind, Size,
+    TimestampExt,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,9 @@ pub struct Group {
     pub price: f64,
     pub pods_per_node: u32,
     pub max: u32,
+    pub launches_directly: bool,
+    /// How many machines it may have even while its pool is dry.
+    pub room: u32,
     pub desired: u32,
     pub nodes: Vec<Node>,
     /// The latest few.
@@ -122,6 +126,8 @@ impl Group {
             price,
             pods_per_node: 2,
             max: 100,
+            launches_directly: false,
+            room: 0,
             desired: 0,
             nodes: Vec::new(),
             failures: Vec::new(),
@@ -147,6 +153,7 @@ impl Group {
         let size =
             Size { desired: self.desired, live: self.live(), max: self.max, ..Size::default() };
         NodeGroup {
+            launches_directly: self.launches_directly,
             instances: Some(self.nodes.iter().map(|node| node.id.clone()).collect()),
             ..NodeGroup::new(self.id.clone(), Some(launch), vec![zone], size)
         }
@@ -236,32 +243,58 @@ impl World {
         self.schedule(now);
     }
 
+    /// Launches at once, and raises the size by what it launched.
+    pub fn launch_directly(&mut self, id: &GroupId, nodes: u32, now: Timestamp) -> Launched {
+        let Some(index) = self.groups.iter().position(|group| group.id == *id) else {
+            return Launched::default();
+        };
+        let (from, live) = (self.groups[index].desired, self.groups[index].live());
+        self.events.push((
+            now,
+            Event::Resized { by: Actor::Sidecar, group: id.clone(), from, to: from + nodes },
+        ));
+        let failures = Vec::from_iter(self.launch_up_to(index, live + nodes, now, now));
+        let group = &mut self.groups[index];
+        group.desired += group.live() - live;
+        let instances = group.nodes[live as usize..].iter().map(|node| node.id.clone());
+        Launched { instances: instances.collect(), failures }
+    }
+
     fn launch(&mut self, now: Timestamp) {
-        for group in &mut self.groups {
-            let Some(at) = group.next_launch.take_if(|due| *due <= now) else { continue };
-            if let Some(&lingers) = self.dry.get(&group.pool) {
-                let diagnosis = Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool);
-                let message = "no spot capacity".to_owned();
+        for index in 0..self.groups.len() {
+            let group = &mut self.groups[index];
+            let (desired, due) = (group.desired, group.next_launch.take_if(|due| *due <= now));
+            if let Some(failure) = due.and_then(|at| self.launch_up_to(index, desired, at, now)) {
+                let group = &mut self.groups[index];
+                group.next_launch = Some(failure.at.plus(self.delays.retry));
                 group.failures.drain(..group.failures.len().saturating_sub(2));
-                group.failures.push(LaunchFailure { at, message, diagnosis, lingers });
-                group.next_launch = Some(at.plus(self.delays.retry));
-                self.events.push((now, Event::LaunchFailed(group.id.clone())));
-                continue;
+                group.failures.push(failure);
             }
-            while group.live() < group.desired {
-                self.serial += 1;
-                let (id, ready_at) =
-                    (self.serial.to_string().as_str().into(), at.plus(self.delays.boot));
-                group.nodes.push(Node {
-                    id,
-                    ready_at,
-                    ready: false,
-                    marks: NodeMarks::default(),
-                    pods: Vec::new(),
-                    used_at: ready_at,
-                });
-            }
-            self.events.push((now, Event::Launched(group.id.clone())));
         }
+    }
+
+    fn launch_up_to(
+        &mut self,
+        index: usize,
+        wanted: u32,
+        at: Timestamp,
+        now: Timestamp,
+    ) -> Option<LaunchFailure> {
+        let group = &mut self.groups[index];
+        let dry = self.dry.get(&group.pool).copied();
+        while group.live() < if dry.is_some() { wanted.min(group.room) } else { wanted } {
+            self.serial += 1;
+            let (id, ready_at) =
+                (self.serial.to_string().as_str().into(), at.plus(self.delays.boot));
+            let (marks, pods) = Default::default();
+            group.nodes.push(Node { id, ready_at, ready: false, marks, pods, used_at: ready_at });
+        }
+        let Some(lingers) = dry.filter(|_| group.live() < wanted) else {
+            self.events.push((now, Event::Launched(group.id.clone())));
+            return None;
+        };
+        self.events.push((now, Event::LaunchFailed(group.id.clone())));
+        let diagnosis = Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool);
+        Some(LaunchFailure { at, message: "no spot capacity".into(), diagnosis, lingers })
     }
 }

@@ -9,13 +9,13 @@ use serde_with::As;
 
 use super::GroupState;
 use crate::model::{
-    CapacityType, FailureClass, GroupId, Indices, InstanceId, NodeGroup, PodSet, TimestampExt,
-    is_default,
+    AutoscalerFlags, CapacityType, FailureClass, GroupId, Indices, InstanceId, NodeGroup, PodSet,
+    TimestampExt, is_default,
 };
 
 /// A write of ours that a read begun this much later doesn't show has not happened, and won't:
 /// it covers the call's time-out and the lag of the cloud's reads.
-const WRITE_SETTLES: Duration = Duration::from_secs(20);
+pub const WRITE_SETTLES: Duration = Duration::from_secs(20);
 /// How long the cloud gets to try a failed group's other zones, or to retry a passing fault.
 pub const GRACE: Duration = Duration::from_secs(20);
 
@@ -33,6 +33,9 @@ pub struct Attempt {
     before: BTreeSet<InstanceId>,
     /// The machines that earlier raises were still owed.
     pub ahead: u32,
+    /// The machines that were there beyond its size, which a raise takes up before any launches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    surplus: u32,
     pub ours: Option<Write>,
     pub outcome: Outcome,
     /// The decision log has been told of it.
@@ -40,16 +43,23 @@ pub struct Attempt {
     pub announced: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are stored as such")]
 pub struct Write {
     pub to: u32,
     /// Not saved: after a crash, any intent may have been sent.
     #[serde(skip)]
     pub unsent: bool,
-    /// A read has shown it.
+    /// A read has shown it, or the cloud has said that it took it.
     pub seen: bool,
     /// It makes up for one that was lost or reset.
     pub redo: bool,
+    /// A direct launch brought none of these nodes, and the cloud is not left asking for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub void: bool,
+    /// We have put the size back up to the machines that it brought.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repaired: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,6 +80,14 @@ pub enum Outcome {
     },
 }
 
+/// The cluster's Nodes, as far as they tell whether a raise has come.
+#[derive(Clone, Copy)]
+pub struct Nodes<'a> {
+    pub ready: Option<&'a HashSet<InstanceId>>,
+    pub starting: &'a HashSet<InstanceId>,
+    pub flags: &'a AutoscalerFlags,
+}
+
 pub struct Progress {
     pub launched: u32,
     /// The same as `launched` where no cluster can be read.
@@ -79,6 +97,26 @@ pub struct Progress {
 }
 
 impl Attempt {
+    /// Its machines are known by name, so it is behind no other raise and takes up no surplus.
+    pub fn launched_directly(&mut self, group: &NodeGroup, launched: &[InstanceId]) {
+        self.before = group.instances.clone().unwrap_or_default();
+        self.before.retain(|id| !launched.contains(id));
+        (self.ahead, self.surplus) = (0, 0);
+    }
+
+    /// Of a direct launch that brought only some machines, splits off the part that it didn't.
+    pub fn split_off_void(&mut self, launched: u32) -> Option<Self> {
+        let void_nodes = self.nodes.checked_sub(launched).filter(|nodes| *nodes > 0)?;
+        let served = (self.pods.len() * u64::from(launched)).div_ceil(self.nodes.into());
+        let pods = self.pods.iter().skip(served as usize).collect();
+        let work = self.work * f64::from(void_nodes) / f64::from(self.nodes);
+        let ours = self.ours.map(|write| Write { void: true, ..write });
+        let void = Self { nodes: void_nodes, pods, work, ours, ..self.clone() };
+        (self.nodes, self.work) = (launched, self.work - work);
+        self.pods -= &void.pods;
+        Some(void)
+    }
+
     pub fn new(before: &NodeGroup, nodes: u32, pods: PodSet, work: f64, at: Timestamp) -> Self {
         let mut markets = before.split(before.size.desired, nodes.max(1));
         Self {
@@ -90,6 +128,7 @@ impl Attempt {
             work,
             before: before.instances.clone().unwrap_or_default(),
             ahead: before.size.owed(),
+            surplus: before.size.surplus(),
             ours: None,
             outcome: Outcome::Pending,
             announced: false,
@@ -98,6 +137,10 @@ impl Attempt {
 
     pub fn is_unsent(&self) -> bool {
         self.ours.is_some_and(|write| write.unsent)
+    }
+
+    pub fn is_void(&self) -> bool {
+        self.ours.is_some_and(|write| write.void)
     }
 
     /// Ours, and neither shown by a read nor given up.
@@ -110,16 +153,29 @@ impl Attempt {
         group.instances.iter().flat_map(|all| all.difference(&self.before))
     }
 
+    /// As cluster-autoscaler does, we wait longer for nodes that are Ready but still starting.
+    pub fn deadline(
+        &self,
+        group: &NodeGroup,
+        nodes: Nodes<'_>,
+        launch_timeout: Duration,
+    ) -> Timestamp {
+        let starting = self.arrivals(group).any(|id| nodes.starting.contains(id));
+        let longest = launch_timeout.max(nodes.flags.max_node_provision_time);
+        self.at.plus(if starting { longest } else { launch_timeout })
+    }
+
     pub fn progress(&self, group: &NodeGroup, ready: Option<&HashSet<InstanceId>>) -> Progress {
-        let new = || self.arrivals(group);
+        let new = || self.arrivals(group).filter(|_| !self.is_void());
+        let surplus = if self.is_void() { 0 } else { self.surplus };
         let arrived = new().count() as u32;
         let joined = new().filter(|id| ready.is_none_or(|ready| ready.contains(id))).count() as u32;
         let launched = if group.size.weighted && arrived > 0 {
             self.nodes.saturating_sub(group.size.shortfall()).max(1)
         } else {
-            arrived.saturating_sub(self.ahead).min(self.nodes)
+            (arrived + surplus).saturating_sub(self.ahead).min(self.nodes)
         };
-        let ready = if joined == arrived { launched } else { joined.min(launched) };
+        let ready = if joined == arrived { launched } else { (joined + surplus).min(launched) };
         Progress { launched, ready, any_joined: joined > 0 }
     }
 
@@ -139,6 +195,7 @@ impl Attempt {
         let Progress { launched, ready, .. } = self.progress(group, ready);
         let absent = self.nodes.saturating_sub(launched);
         match self.outcome {
+            Outcome::Failed { .. } if self.is_void() => self.nodes,
             Outcome::Failed { class, .. } => {
                 let never_joined =
                     if class == FailureClass::Timeout { launched - ready } else { 0 };

@@ -41,6 +41,7 @@ impl State {
             };
             backoff.at = backoff.at.or(began).or(Some(now));
         }
+        self.raises.compare(&status, &self.groups);
         self.ca_status = status;
     }
 

@@ -7,10 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupId, LaunchFailure, NodeGroup, TimestampExt};
+use crate::model::{GroupId, InstanceId, LaunchFailure, NodeGroup, Size, TimestampExt};
 
 pub type Groups = BTreeMap<GroupId, GroupState>;
 
+/// How old a cloud's answer may be. It may also be older than the answer before it.
+pub const READ_LAG: Duration = Duration::from_secs(10);
 /// Long enough for the cloud to have tried a group's other zones.
 const STUCK_AFTER: Duration = Duration::from_mins(2);
 /// Three times the longest gap between the cloud's own retries that has been reported.
@@ -24,9 +26,14 @@ pub struct GroupState {
     /// Whether the latest read of its failures succeeded.
     #[serde(skip)]
     pub failures_known: bool,
-    /// False for a group that has only come from the state file so far.
+    /// `None` for a group that has only come from the state file so far.
     #[serde(skip)]
-    pub read_since_start: bool,
+    pub first_read_at: Option<Timestamp>,
+    #[serde(skip)]
+    changes: Changes,
+    /// When the cloud last refused to launch its machines directly.
+    #[serde(skip)]
+    pub launch_refused_at: Option<Timestamp>,
     pub last_failure: Option<LaunchFailure>,
     /// It has failed since its last raise that was filled.
     #[serde(skip)]
@@ -40,6 +47,18 @@ pub struct GroupState {
     /// The cloud's own chance of a spot launch, from 0 to 1, and when it said so.
     pub availability: Option<(f64, Timestamp)>,
     shortage: Option<Shortage>,
+}
+
+/// What a late read could seem to undo.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[expect(clippy::struct_field_names, reason = "each is a moment")]
+struct Changes {
+    desired_rose_at: Option<Timestamp>,
+    live_rose_at: Option<Timestamp>,
+    /// With the size before.
+    fell_at: Option<(Timestamp, Size)>,
+    /// When its size may last have been written without our seeing it.
+    unseen_write_at: Option<Timestamp>,
 }
 
 /// An unbroken spell below the desired size.
@@ -58,7 +77,9 @@ impl GroupState {
             group: Arc::new(group),
             read_at,
             failures_known: false,
-            read_since_start: true,
+            first_read_at: Some(read_at),
+            changes: Changes::default(),
+            launch_refused_at: None,
             last_failure: None,
             failing: false,
             ca_backoff_at: None,
@@ -67,16 +88,81 @@ impl GroupState {
         }
     }
 
+    /// Whether a read contradicts a change so recent that the cloud may not show it yet.
+    pub fn is_late(&self, read: Size, began: Timestamp, now: Timestamp) -> bool {
+        // A date in the future is a clock that has jumped back.
+        let recent = |at: Timestamp| at <= now && began < at.plus(READ_LAG);
+        let (size, Changes { desired_rose_at, live_rose_at, fell_at, .. }) =
+            (self.group.size, self.changes);
+        let undoes_fall = |(at, before): (Timestamp, Size)| {
+            let between = |of: fn(Size) -> u32| of(size) < of(read) && of(read) <= of(before);
+            recent(at) && (between(|size| size.desired) || between(|size| size.live))
+        };
+        began < self.read_at && self.read_at <= now
+            || read.desired < size.desired && desired_rose_at.is_some_and(recent)
+            || read.live < size.live && live_rose_at.is_some_and(recent)
+            || fell_at.is_some_and(undoes_fall)
+    }
+
+    /// From when a read shows every write that may have been made, so that a size can rest on it.
+    pub fn is_settled_at(&self, moment: Timestamp) -> bool {
+        let doubts = [self.changes.fell_at.map(|(at, _)| at), self.changes.unseen_write_at];
+        let past = |at: Timestamp| at.plus(READ_LAG) <= moment || moment.plus(READ_LAG * 2) < at;
+        self.first_read_at.is_some_and(past) && doubts.into_iter().flatten().all(past)
+    }
+
+    pub fn may_be_written(&mut self, at: Timestamp) {
+        self.changes.unseen_write_at = Some(at);
+    }
+
+    /// The cloud has taken our write, whatever reads go on to say. Returns the group as it was.
+    pub fn assume(
+        &mut self,
+        desired: u32,
+        launched: &[InstanceId],
+        now: Timestamp,
+    ) -> Arc<NodeGroup> {
+        let (mut group, changes) = ((*self.group).clone(), self.changes);
+        let machines = group.instances.get_or_insert_default();
+        let new = launched.iter().filter(|id| machines.insert((*id).clone())).count() as u32;
+        group.size.live += new;
+        group.size.desired = desired.max(group.size.desired + new);
+        let before = self.update(group, self.read_at, now);
+        if !launched.is_empty() {
+            // Only the machines are promised. A read that shows them is right about the size too.
+            self.changes.desired_rose_at = changes.desired_rose_at;
+        }
+        before
+    }
+
     /// Takes a newer read, and returns the group as it was.
-    pub fn update(&mut self, mut group: NodeGroup, read_at: Timestamp) -> Arc<NodeGroup> {
+    pub fn update(
+        &mut self,
+        mut group: NodeGroup,
+        read_at: Timestamp,
+        now: Timestamp,
+    ) -> Arc<NodeGroup> {
         group.launch = group.launch.or_else(|| self.group.launch.clone());
         let begun = Shortage { whole_at: Some(self.read_at), first_failure: None };
         self.shortage = (group.size.shortfall() > 0).then(|| self.shortage.unwrap_or(begun));
         self.read_at = read_at;
-        if group.size.live > self.group.size.live {
-            self.grew_at = Some(read_at);
+        let (old, new) = (self.group.size, group.size);
+        if new.live > old.live {
+            (self.grew_at, self.changes.live_rose_at) = (Some(read_at), Some(now));
         }
-        self.read_since_start = true;
+        if new.desired > old.desired {
+            self.changes.desired_rose_at = Some(now);
+        }
+        if new.desired < old.desired || new.live < old.live {
+            let earlier = self.changes.fell_at.filter(|(at, _)| now.after(*at) < READ_LAG);
+            let highest = earlier.map_or(old, |(_, size)| Size {
+                desired: size.desired.max(old.desired),
+                live: size.live.max(old.live),
+                ..old
+            });
+            self.changes.fell_at = Some((now, highest));
+        }
+        self.first_read_at.get_or_insert(read_at);
         std::mem::replace(&mut self.group, Arc::new(group))
     }
 

@@ -23,6 +23,7 @@ pub use ca_status::*;
 pub use fallbacks::*;
 pub use groups::*;
 pub use interruptions::*;
+use jiff::Timestamp;
 pub use raises::*;
 pub use scale_up::*;
 use serde::{Deserialize, Serialize};
@@ -49,12 +50,29 @@ pub struct State {
     /// From its status config map.
     #[serde(skip)]
     pub ca_status: BTreeMap<GroupId, CaGroupStatus>,
-    /// The machines that have a Ready Node; `None` while no cluster can be read.
+    /// The machines that have a Node that takes pods; `None` while no cluster can be read.
     #[serde(skip)]
     pub ready: Option<HashSet<InstanceId>>,
+    /// Those whose Node is Ready, and waits for its GPUs or for a start-up taint to go.
+    #[serde(skip)]
+    pub starting: HashSet<InstanceId>,
+    /// When cluster-autoscaler last asked this process, with hand-over on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub asked_at: Option<Timestamp>,
+    /// When our role was last denied a direct launch.
+    #[serde(skip)]
+    pub launch_denied_at: Option<Timestamp>,
 }
 
 impl State {
+    pub fn nodes(&self) -> Nodes<'_> {
+        Nodes {
+            ready: self.ready.as_ref(),
+            starting: &self.starting,
+            flags: &self.autoscaler.flags,
+        }
+    }
+
     pub fn group(&self, id: &GroupId) -> Option<&NodeGroup> {
         self.groups.get(id).map(|tracked| &*tracked.group)
     }

@@ -12,11 +12,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_with::As;
 
-use super::Groups;
 use super::attempt::{Attempt, Outcome};
+use super::{Groups, Nodes};
 use crate::model::{
-    AutoscalerFlags, GroupId, Indices, InstanceId, LaunchFailure, NodeGroup, PodKey, PodSet,
-    ScaleUpRequest, TimestampExt, WRITE_WINDOW, is_default,
+    AutoscalerFlags, CapacityType, FailureClass, GroupId, Indices, InstanceId, LaunchFailure,
+    NodeGroup, PodKey, PodSet, ScaleUpRequest, TimestampExt, WRITE_WINDOW, is_default,
 };
 use crate::settings::Settings;
 
@@ -24,6 +24,12 @@ use crate::settings::Settings;
 const CLOCK_SLACK: Duration = Duration::from_secs(3);
 
 const MAX_SCALE_UPS: usize = 128;
+/// In all of them together. These two bound memory, however many scale-ups fail.
+const MAX_PODS: usize = 200_000;
+/// The options of a request that hand-over may choose from.
+pub const MAX_OPTIONS: usize = 32;
+/// Cluster-autoscaler can't give up on a raise this soon after making it.
+const SAME_LOOP: Duration = Duration::from_secs(3);
 
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +39,7 @@ pub struct ScaleUps(pub(crate) Vec<ScaleUp>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUp {
     pub asked_at: Timestamp,
+    /// Its options, the most useful to hand-over first.
     #[serde(rename = "offer")]
     pub request: Arc<ScaleUpRequest>,
     /// Each candidate's desired size at the time.
@@ -52,6 +59,12 @@ pub struct ScaleUp {
     /// On-demand nodes for it are a fallback.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spot_failed: bool,
+    /// Cluster-autoscaler has since chosen without this process, perhaps for the same pods.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overtaken: bool,
+    /// It is another process's, and only its holds are ours to keep.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
 }
 
 /// Something that the rest of the state must hear of.
@@ -60,6 +73,8 @@ pub enum Consequence {
     NeverTried(Vec<PodKey>),
     SpotFailed(GroupId, Vec<PodKey>),
     TimedOut(GroupId),
+    /// Some of a raise's nodes joined, and this many never did.
+    PartlyJoined(GroupId, u32),
 
     /// `fallbacks` is the machines that came, if they came as a fallback.
     Filled {
@@ -79,34 +94,25 @@ impl ScaleUps {
         self.0.iter().flat_map(|scale_up| &scale_up.attempts)
     }
 
-    /// Asking again for the same pods shows that an earlier reply, if still unused, never will be.
-    pub fn asked(&mut self, pods: &HashSet<PodKey>, groups: &Groups) -> Vec<Consequence> {
-        let mut consequences = Vec::new();
-        for earlier in self.0.iter_mut().filter(|earlier| !earlier.named.is_empty()) {
-            if earlier.request.pods.iter().any(|pod| pods.contains(&pod.key)) {
-                if earlier.named_were_read_after(earlier.asked_at.plus(CLOCK_SLACK), groups) {
-                    consequences.push(earlier.never_tried());
-                }
-                earlier.named.clear();
-            }
-        }
-        self.0.retain(|scale_up| !scale_up.named.is_empty() || !scale_up.attempts.is_empty());
-        consequences
-    }
-
     pub fn replied(
         &mut self,
         request: ScaleUpRequest,
         named: Vec<GroupId>,
         spot_failed: bool,
         groups: &Groups,
+        flags: &AutoscalerFlags,
         now: Timestamp,
     ) {
         let answered: HashSet<_> = request.keys(&request.placed_by(&named)).into_iter().collect();
-        for earlier in &mut self.0 {
+        let same_loop = SAME_LOOP.min(flags.scan_interval);
+        for earlier in
+            self.0.iter_mut().filter(|earlier| !earlier.is_upcoming(&request, same_loop, now))
+        {
             earlier.superseded |= earlier.request.pods_where(|pod| answered.contains(&pod.key));
         }
-        if self.0.len() >= MAX_SCALE_UPS {
+        let pods =
+            |all: &[ScaleUp]| all.iter().map(|scale_up| scale_up.request.pods.len()).sum::<usize>();
+        while self.0.len() >= MAX_SCALE_UPS || pods(&self.0) > MAX_PODS {
             self.0.remove(0);
         }
         let tracked =
@@ -123,6 +129,8 @@ impl ScaleUps {
             superseded: PodSet::new(),
             refused: Vec::new(),
             spot_failed,
+            overtaken: false,
+            adopted: false,
         });
     }
 
@@ -157,7 +165,7 @@ impl ScaleUps {
     /// pods of any scale-up that had it on offer.
     pub fn overtaken(&mut self, group: &GroupId) {
         for scale_up in &mut self.0 {
-            scale_up.declined |= scale_up.request.placed_by(std::slice::from_ref(group));
+            scale_up.overtaken |= scale_up.request.candidate(group).is_some();
         }
     }
 
@@ -167,20 +175,18 @@ impl ScaleUps {
         failure: &LaunchFailure,
         now: Timestamp,
     ) -> Vec<Consequence> {
+        // Short of a time-out, a failure is not that of a raise whose machines have all launched.
+        let timed_out = failure.diagnosis.class == FailureClass::Timeout;
         let follows = |moment| failure.at.plus(CLOCK_SLACK) >= moment;
         let failed =
             Outcome::Failed { at: now, class: failure.diagnosis.class, lingers: failure.lingers };
         let mut consequences = Vec::new();
         for scale_up in &mut self.0 {
-            // A quick failure can show before the raise does, or after it has been undone. A group
-            // that was already short explains its failure without one.
-            if group.size.shortfall() == 0 && follows(scale_up.asked_at) {
-                scale_up.begin(group, 0, 0);
-            }
             for attempt in scale_up.attempts.iter_mut().filter(|attempt| attempt.group == group.id)
             {
                 if attempt.outcome == Outcome::Pending
                     && !attempt.is_unsent()
+                    && (timed_out || attempt.progress(group, None).launched < attempt.nodes)
                     && follows(attempt.at)
                 {
                     attempt.outcome = failed;
@@ -207,8 +213,7 @@ impl ScaleUps {
     pub fn review(
         &mut self,
         groups: &Groups,
-        ready: Option<&HashSet<InstanceId>>,
-        flags: &AutoscalerFlags,
+        nodes: Nodes<'_>,
         settings: &Settings,
         now: Timestamp,
     ) -> Vec<Consequence> {
@@ -216,8 +221,8 @@ impl ScaleUps {
         for scale_up in &mut self.0 {
             let window_end = scale_up.asked_at.plus(WRITE_WINDOW);
             if !scale_up.named.is_empty() && scale_up.named_were_read_after(window_end, groups) {
-                consequences.push(scale_up.never_tried());
-                scale_up.named.clear();
+                consequences.push(scale_up.never_shown(groups));
+                scale_up.close_reply();
             }
             for attempt in &mut scale_up.attempts {
                 scale_up.spot_failed |=
@@ -225,8 +230,9 @@ impl ScaleUps {
                 let listed =
                     groups.get(&attempt.group).filter(|tracked| tracked.group.instances.is_some());
                 let Some(tracked) = listed else { continue };
-                let progress = attempt.progress(&tracked.group, ready);
-                let overdue = tracked.read_at.after(attempt.at) >= settings.launch_timeout;
+                let progress = attempt.progress(&tracked.group, nodes.ready);
+                let overdue = tracked.read_at
+                    >= attempt.deadline(&tracked.group, nodes, settings.launch_timeout);
                 match attempt.outcome {
                     Outcome::Filled { .. } | Outcome::Withdrawn { .. } => {}
                     _ if progress.ready > 0 && progress.ready >= attempt.nodes => {
@@ -241,6 +247,14 @@ impl ScaleUps {
                             fallbacks: came.take(fell_back as usize).cloned().collect(),
                         });
                     }
+                    Outcome::Pending if attempt.is_void() => {
+                        attempt.outcome = Outcome::Failed {
+                            at: now,
+                            class: FailureClass::Unknown,
+                            lingers: false,
+                        };
+                        consequences.extend(charge(attempt, &scale_up.request));
+                    }
                     Outcome::Pending if attempt.was_withdrawn(tracked, &progress) => {
                         attempt.outcome = Outcome::Withdrawn { at: now };
                         // Cluster-autoscaler withdraws its own raise only for a failure.
@@ -248,14 +262,23 @@ impl ScaleUps {
                             charge(attempt, &scale_up.request).filter(|_| attempt.ours.is_none()),
                         );
                     }
-                    Outcome::Pending if overdue && !progress.any_joined => {
+                    Outcome::Pending if overdue && progress.any_joined => {
+                        attempt.outcome = Outcome::Failed {
+                            at: now,
+                            class: FailureClass::Timeout,
+                            lingers: true,
+                        };
+                        let absent = attempt.nodes - progress.ready;
+                        consequences.push(Consequence::PartlyJoined(attempt.group.clone(), absent));
+                    }
+                    Outcome::Pending if overdue => {
                         consequences.push(Consequence::TimedOut(attempt.group.clone()));
                     }
                     Outcome::Pending | Outcome::Failed { .. } => {}
                 }
             }
         }
-        self.0.retain(|scale_up| scale_up.still_matters(flags, settings, now));
+        self.0.retain(|scale_up| scale_up.still_matters(nodes.flags, settings, now));
         consequences
     }
 }
@@ -280,8 +303,40 @@ impl ScaleUp {
         self.named.iter().filter_map(|id| groups.get(id)).all(|tracked| tracked.read_at >= moment)
     }
 
-    fn never_tried(&self) -> Consequence {
-        Consequence::NeverTried(self.request.keys(&self.request.placed_by(&self.named)))
+    /// A raise can fail and be undone between two reads, and then only its failure shows.
+    fn never_shown(&self, groups: &Groups) -> Consequence {
+        let failed = self.named.iter().filter_map(|id| groups.get(id)).find(|tracked| {
+            let refused =
+                tracked.refused_at().is_some_and(|at| at.plus(CLOCK_SLACK) >= self.asked_at);
+            refused && tracked.group.buys(CapacityType::Spot)
+        });
+        let pods = self.request.keys(&self.request.placed_by(&self.named));
+        match failed {
+            Some(tracked) => Consequence::SpotFailed(tracked.group.id.clone(), pods),
+            None => Consequence::NeverTried(pods),
+        }
+    }
+
+    /// Whether cluster-autoscaler, making a later request, still counted this raise as coming. It
+    /// then asks only for the rest, though it may name the same pods, as replicas are alike to it.
+    fn is_upcoming(&self, later: &ScaleUpRequest, same_loop: Duration, now: Timestamp) -> bool {
+        let in_force =
+            |attempt: &Attempt| attempt.ours.is_none() && attempt.outcome == Outcome::Pending;
+        let mut groups =
+            self.named.iter().chain(self.attempts.iter().map(|attempt| &attempt.group));
+        self.attempts.iter().all(in_force)
+            && (now.after(self.asked_at) < same_loop
+                || groups.all(|group| later.candidate(group).is_some()))
+    }
+
+    fn close_reply(&mut self) {
+        self.named = Vec::new();
+        if self.request.candidates.len() > MAX_OPTIONS {
+            let request = Arc::make_mut(&mut self.request);
+            request.candidates.truncate(MAX_OPTIONS);
+            request.candidates.shrink_to_fit();
+            self.sizes.retain(|group, _| request.candidate(group).is_some());
+        }
     }
 
     /// If this reply named the group, takes what it offered of a `rise`, and returns how much.
@@ -294,7 +349,7 @@ impl ScaleUp {
         let mut attempt = Attempt::new(before, nodes, candidate.pods.clone(), work, self.asked_at);
         attempt.ahead = ahead;
         self.attempts.push(attempt);
-        self.named.clear();
+        self.close_reply();
         nodes
     }
 }

@@ -185,12 +185,11 @@ impl Group {
         self.instances.drain(..surplus).map(|instance| instance.id).collect()
     }
 
-    pub(super) fn advance(&mut self) {
+    pub(super) fn launch_up_to(&mut self, wanted: u32, at: Timestamp) {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let Some(at) = self.next_launch.take_if(|due| *due <= Timestamp::now()) else { return };
         let room = match self.launches {
-            Launches::Succeed => self.desired,
-            Launches::Fail { room, .. } => room.min(self.desired),
+            Launches::Succeed => wanted,
+            Launches::Fail { room, .. } => room.min(wanted),
             Launches::Vanish => 0,
         };
         while self.instances.len() < room as usize {
@@ -198,6 +197,11 @@ impl Group {
             self.instances.push(Instance { id, zone: self.zones[0].clone(), launched: at });
             self.log("Successful", "", at);
         }
+    }
+
+    pub(super) fn advance(&mut self) {
+        let Some(at) = self.next_launch.take_if(|due| *due <= Timestamp::now()) else { return };
+        self.launch_up_to(self.desired, at);
         if self.instances.len() < self.desired as usize {
             self.next_launch = Some(at + RETRY);
             if let Launches::Fail { status, message, .. } = self.launches {

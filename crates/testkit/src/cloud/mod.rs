@@ -6,7 +6,7 @@ mod azure;
 pub mod gcp;
 mod group;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +37,16 @@ pub enum Fault {
     Garble,
     /// The call takes effect, and its reply is lost.
     LoseReply,
+    /// On AWS, `ResourceContention`: a 500, with nothing written.
+    Contend,
+}
+
+/// What `LaunchInstances` adds to the desired size, which AWS does not document.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adds {
+    Launched,
+    Requested,
+    Nothing,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +76,14 @@ pub struct Account {
     /// Further rows of the price list, in the cloud's own shape.
     pub price_rows: Vec<serde_json::Value>,
     pub launch_delay: Duration,
+    /// `None` denies `LaunchInstances`, as cluster-autoscaler's usual role does.
+    pub launch_instances: Option<Adds>,
+    /// On AWS, our reads of groups and activities are up to this old.
+    pub read_lag: Duration,
+    /// The groups as they were from each moment on, while reads lag.
+    history: VecDeque<(Timestamp, Vec<Group>)>,
+    /// The reply that each client token has had.
+    tokens: HashMap<String, String>,
     pub calls: Vec<String>,
     pub resizes: Vec<Resize>,
     /// Machines that a lowered size took away.
@@ -102,6 +120,10 @@ impl FakeCloud {
             queue: Vec::new(),
             delay: None,
             launch_delay: Duration::from_millis(300),
+            launch_instances: None,
+            read_lag: Duration::ZERO,
+            history: VecDeque::new(),
+            tokens: HashMap::new(),
             calls: Vec::new(),
             resizes: Vec::new(),
             terminated: Vec::new(),
@@ -221,6 +243,27 @@ impl Account {
 
     fn advance(&mut self) {
         self.groups.iter_mut().for_each(Group::advance);
+        self.remember();
+    }
+
+    fn remember(&mut self) {
+        let now = Timestamp::now();
+        while self.history.get(1).is_some_and(|(at, _)| *at < now - self.read_lag) {
+            self.history.pop_front();
+        }
+        if !self.read_lag.is_zero() {
+            self.history.push_back((now, self.groups.clone()));
+        }
+    }
+
+    /// The groups as a read shows them. The clock's last digits stand in for chance.
+    fn visible(&self, ours: bool) -> &[Group] {
+        let now = Timestamp::now();
+        let then = now - self.read_lag.mul_f64(f64::from(now.subsec_microsecond() % 100) / 99.0);
+        let earlier = self.history.iter().rfind(|(at, _)| *at <= then).or(self.history.front());
+        earlier
+            .filter(|_| ours && !self.read_lag.is_zero())
+            .map_or(&self.groups, |(_, groups)| groups)
     }
 
     fn resize(&mut self, name: &str, to: u32, ours: bool) {
@@ -230,6 +273,7 @@ impl Account {
         let terminated = group.resize(to, delay);
         self.terminated.extend(terminated);
         self.resizes.push(Resize { at: Timestamp::now(), group: name.to_owned(), from, to, ours });
+        self.remember();
     }
 
     /// Takes one machine away, and lowers its group's size by it, as cluster-autoscaler does.

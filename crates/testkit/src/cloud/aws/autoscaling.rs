@@ -1,4 +1,7 @@
+use jiff::Timestamp;
+
 use super::{Account, Activity, Form, Group, Mixed, Refusal, list, optional, tag, text};
+use crate::cloud::{Adds, Resize};
 
 pub fn call(
     account: &mut Account,
@@ -22,13 +25,17 @@ pub fn call(
             let wanted = |group: &&Group| {
                 (names.is_empty() || names.contains(&&*group.name)) && passes(group, form)
             };
-            let (page, next) =
-                account.page(account.groups.iter().filter(wanted), form.get("NextToken"), most(50));
+            let (page, next) = account.page(
+                account.visible(ours).iter().filter(wanted),
+                form.get("NextToken"),
+                most(50),
+            );
             list("AutoScalingGroups", "member", page.into_iter().map(group))
                 + &optional("NextToken", next)
         }
         "DescribeScalingActivities" => {
-            let mut all = account.group(name).ok_or_else(missing)?.activities.clone();
+            let group = account.visible(ours).iter().find(|group| group.name == name);
+            let mut all = group.ok_or_else(missing)?.activities.clone();
             all.sort_by_key(|one| (one.end.is_none(), one.start));
             all.reverse();
             let (page, next) = account.page(all, form.get("NextToken"), most(100));
@@ -48,6 +55,7 @@ pub fn call(
             account.resize(name, to, ours);
             String::new()
         }
+        "LaunchInstances" => launch_instances(account, name, form)?,
         "TerminateInstanceInAutoScalingGroup" => {
             assert!(!ours, "the sidecar terminated a machine");
             account.remove(form.get("InstanceId").unwrap()).ok_or_else(missing)?;
@@ -56,6 +64,49 @@ pub fn call(
         _ => return Err(("InvalidAction", format!("the fake has no {action}"))),
     };
     Ok(tag(&format!("{action}Response"), tag(&format!("{action}Result"), result)))
+}
+
+/// A lack of capacity comes in a normal reply.
+fn launch_instances(account: &mut Account, name: &str, form: &Form) -> Result<String, Refusal> {
+    let adds = account
+        .launch_instances
+        .ok_or(("AccessDenied", "not authorized to perform LaunchInstances".into()))?;
+    let token = form.get("ClientToken").unwrap();
+    if let Some(reply) = account.tokens.get(token) {
+        return Ok(reply.clone());
+    }
+    let group = account.group(name).unwrap();
+    if group.launch_configuration {
+        return Err(("UnsupportedOperation", "the group has no launch template".into()));
+    }
+    assert!(group.zones.contains(&form.list("AvailabilityZones.member").concat()));
+    let wanted: u32 = form.get("RequestedCapacity").unwrap().parse().unwrap();
+    let (from, before) = (group.desired, group.instances.len());
+    group.launch_up_to(before as u32 + wanted, Timestamp::now());
+    let launched = &group.instances[before..];
+    let ids = list("InstanceIds", "member", launched.iter().map(|instance| &instance.id));
+    let count = launched.len() as u32;
+    let error = text("ErrorCode", "InsufficientInstanceCapacity")
+        + &text("ErrorMessage", "There is no capacity.");
+    let reply = list("Instances", "member", (count > 0).then_some(ids))
+        + &list("Errors", "member", (count < wanted).then_some(error));
+    group.desired += match adds {
+        Adds::Requested if count > 0 => wanted,
+        Adds::Launched => count,
+        _ => 0,
+    };
+    if count > 0 {
+        account.resizes.push(Resize {
+            at: Timestamp::now(),
+            group: name.into(),
+            from,
+            to: from + count,
+            ours: true,
+        });
+    }
+    account.tokens.insert(token.into(), reply.clone());
+    account.remember();
+    Ok(reply)
 }
 
 fn passes(group: &Group, form: &Form) -> bool {

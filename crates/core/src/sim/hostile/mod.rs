@@ -1,0 +1,135 @@
+//! The real engine and hand-over state machine in a world that lies to them, from a seed that
+//! replays exactly. docs/testing.md says what is injected, and what must hold.
+
+mod cloud;
+mod plot;
+mod run;
+
+use std::{env, thread};
+
+use plot::Plot;
+use run::{Ending, play};
+
+/// `HOSTILE_SEEDS` is a count, or a range such as `7..8`.
+#[test]
+fn no_seed_loses_a_machine_buys_twice_or_strands_a_pod() {
+    let given = env::var("HOSTILE_SEEDS").unwrap_or("150".into());
+    let (first, end) = given.split_once("..").unwrap_or(("0", &given));
+    let (first, end): (u64, u64) = (first.parse().unwrap(), end.parse().unwrap());
+    let threads = thread::available_parallelism().unwrap().get();
+    let tallies: Vec<Tally> = thread::scope(|scope| {
+        let share = |offset| scope.spawn(move || tally((first + offset..end).step_by(threads)));
+        let running: Vec<_> = (0..threads as u64).map(share).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    let mut failed: Vec<_> = tallies.iter().flat_map(|tally| &tally.failed).collect();
+    failed.sort();
+    let total = |of: fn(&Tally) -> u64| tallies.iter().map(of).sum::<u64>();
+    if let Some((seed, _)) = failed.first() {
+        let plot = Plot::of(*seed);
+        let listed = failed.iter().take(20).map(|(seed, fault)| format!("seed {seed}: {fault}\n"));
+        panic!(
+            "{} seeds failed\n{}{plot:?}\n{}",
+            failed.len(),
+            listed.collect::<String>(),
+            play(&plot, true).timeline()
+        );
+    }
+    println!(
+        "{} seeds passed, {} with a raise of ours. Counted apart:",
+        end - first,
+        total(|tally| tally.handed_over)
+    );
+    for (index, cause) in EXCUSES.iter().enumerate() {
+        let sum = |of: fn(&Excused) -> u64| {
+            tallies.iter().map(|tally| of(&tally.excused[index])).sum::<u64>()
+        };
+        println!(
+            "  {cause}: {} seeds, and {} lost a machine",
+            sum(|excused| excused.seeds),
+            sum(|excused| excused.lost)
+        );
+    }
+    assert!(total(|tally| tally.handed_over) * 2 >= end - first || end - first < 10);
+}
+
+#[derive(Default)]
+struct Tally {
+    failed: Vec<(u64, String)>,
+    handed_over: u64,
+    excused: [Excused; EXCUSES.len()],
+}
+
+#[derive(Default)]
+struct Excused {
+    seeds: u64,
+    lost: u64,
+}
+
+/// What can't be closed from outside cluster-autoscaler or the cloud.
+const EXCUSES: [&str; 3] = [
+    "cluster-autoscaler is too old to hold",
+    "it scaled up while no replica of ours was up",
+    "a launch left the size unchanged, and our process changed",
+];
+
+fn tally(seeds: impl Iterator<Item = u64>) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let plot = Plot::of(seed);
+        let ending = play(&plot, true);
+        tally.failed.extend(fault(&plot, &ending).map(|fault| (seed, fault)));
+        tally.handed_over += u64::from(ending.handed_over);
+        let old = !plot.release.honours_holds();
+        let cases = [
+            (old, ending.removed_by_autoscaler),
+            (ending.unheld && !old, ending.removed_by_autoscaler),
+            (plot.may_leave_a_launch_unfinished(), ending.removed_by_us),
+        ];
+        for (excused, (applies, lost)) in tally.excused.iter_mut().zip(cases) {
+            excused.seeds += u64::from(applies);
+            excused.lost += u64::from(applies && lost > 0);
+        }
+    }
+    tally
+}
+
+/// Seconds that the last pod may be placed after cluster-autoscaler alone would have placed it.
+const MARGIN: u64 = 480;
+
+fn fault(plot: &Plot, ending: &Ending) -> Option<String> {
+    let needed = plot.nodes_needed();
+    // The machines of a partial fill may be bought again: by us after a late read, or by
+    // cluster-autoscaler, which forgets them when it gives its raise up.
+    let overlooked = plot.room * plot.dry;
+    let most = if ending.unheld {
+        u32::MAX
+    } else if plot.spot_returns_at.is_some() || plot.lingers {
+        // Those that were needed, its own failed raise, and one of ours.
+        needed * 3
+    } else if ending.outwaited {
+        needed * 2
+    } else {
+        needed
+    };
+    // The baseline costs a second run, and can't matter to one that was this quick.
+    let alone = || play(plot, false).placed_after;
+
+    if ending.removed_by_us > 0 && !plot.may_leave_a_launch_unfinished() {
+        Some("a write of ours removed a machine".into())
+    } else if ending.removed_by_autoscaler > 0 && !ending.unheld {
+        Some("we let cluster-autoscaler write a stale size over ours".into())
+    } else if ending.bought.saturating_sub(overlooked) > most {
+        Some(format!("{} nodes were bought for {needed}", ending.bought))
+    } else if ending.placed_after > MARGIN && ending.placed_after > alone() + MARGIN
+        || !ending.all_placed
+    {
+        Some(format!(
+            "the last pod waited until {} s, against {} s without us",
+            ending.placed_after,
+            alone()
+        ))
+    } else {
+        None
+    }
+}
