@@ -172,7 +172,8 @@ fn parse(text: &str) -> Result<Settings, String> {
     }
     settings.tie_tolerance = root.tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
     settings.availability_weight = root.availability_weight.map_or(0.0, |percent| percent.0);
-    settings.handover.launch_instances = handover.launch_instances.unwrap_or(true);
+    settings.handover.launch_instances =
+        handover.launch_instances.unwrap_or(settings.handover.launch_instances);
     settings.ceiling = prices.ceiling.map(|price| price.0);
     settings.price_rules = each_located(prices.overrides, OverrideKeys::rule)?;
     settings.tiers = each_located(root.tiers, TierKeys::tier)?;

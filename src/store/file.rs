@@ -13,6 +13,7 @@ use spot_expander_core::model::sanitize;
 use spot_expander_core::state::State;
 use tracing::warn;
 
+const NAME: &str = "state.json";
 /// Raise this, and add a migration, for any change that the fixture in the tests can't survive.
 const VERSION: u32 = 1;
 
@@ -32,7 +33,7 @@ pub struct StateFile {
 impl StateFile {
     /// Never fails: whatever is wrong with the file, picks must go on.
     pub fn open(dir: &Path) -> (Self, State) {
-        let path = dir.join("state.json");
+        let path = dir.join(NAME);
         match read(&path) {
             Ok(state) => (Self { path, keep: None }, state),
             Err(why) => {
@@ -44,8 +45,7 @@ impl StateFile {
 
     /// Why nothing could be saved there. It changes nothing, and a missing folder is created later.
     pub fn obstacle(dir: &Path) -> Option<String> {
-        let newer =
-            fs::read(dir.join("state.json")).ok().and_then(|bytes| check_version(&bytes).err());
+        let newer = fs::read(dir.join(NAME)).ok().and_then(|bytes| check_version(&bytes).err());
         let unwritable = dir.exists().then(|| tempfile::tempfile_in(dir).err()).flatten();
         newer
             .map(|why| format!("the state file {why}"))

@@ -69,7 +69,7 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
             max: count(group.max_size()),
             weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
         },
-        instances: Some(live().map(provider_id).collect()),
+        instances: Some(live().map(provider_id_of).collect()),
         launch: launch.map(Arc::new),
         tags: Tags::read(group.tags().iter().filter_map(|tag| tag.key().zip(tag.value()))),
     }
@@ -84,9 +84,13 @@ fn weight(text: Option<&str>) -> Option<u32> {
     text?.parse::<u16>().ok().map(u32::from)
 }
 
-fn provider_id(instance: &Instance) -> InstanceId {
+fn provider_id_of(instance: &Instance) -> InstanceId {
     let (zone, id) = (instance.availability_zone(), instance.instance_id());
-    format!("aws:///{}/{}", zone.unwrap_or_default(), id.unwrap_or_default()).as_str().into()
+    provider_id(zone.unwrap_or_default(), id.unwrap_or_default())
+}
+
+pub(super) fn provider_id(zone: &str, id: &str) -> InstanceId {
+    format!("aws:///{zone}/{id}").as_str().into()
 }
 
 fn suspension(group: &AutoScalingGroup) -> Option<&'static str> {

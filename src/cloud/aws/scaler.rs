@@ -8,11 +8,12 @@ use aws_sdk_autoscaling::config::Builder;
 use aws_sdk_autoscaling::types::{InstanceCollection, LaunchInstancesError};
 use jiff::Timestamp;
 use spot_expander_core::handover::{Raise, WriteKind};
-use spot_expander_core::model::{CallOutcome, InstanceId, LaunchFailure, Launched, Zone, sanitize};
+use spot_expander_core::model::{CallOutcome, LaunchFailure, Launched, Zone, sanitize};
 use spot_expander_core::state::classify;
 
 use super::Aws;
 use super::api::fault;
+use super::groups::provider_id;
 use crate::cloud::Scaler;
 use crate::telemetry::ApiResult;
 
@@ -61,17 +62,12 @@ impl Aws {
             }
         });
         let reply = self.api.health.record_optional(LAUNCH, reply)?;
+        let ids = reply.instances().iter().flat_map(InstanceCollection::instance_ids);
         Ok(Launched {
-            instances: reply.instances().iter().flat_map(|some| provider_ids(some, zone)).collect(),
+            instances: ids.map(|id| provider_id(zone.as_ref(), id)).collect(),
             failures: reply.errors().iter().map(|error| failure(error, zone)).collect(),
         })
     }
-}
-
-fn provider_ids(some: &InstanceCollection, zone: &Zone) -> impl Iterator<Item = InstanceId> {
-    some.instance_ids()
-        .iter()
-        .map(move |id| format!("aws:///{}/{id}", zone.as_ref()).as_str().into())
 }
 
 fn failure(error: &LaunchInstancesError, zone: &Zone) -> LaunchFailure {

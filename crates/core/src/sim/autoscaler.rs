@@ -229,9 +229,7 @@ impl Autoscaler {
         let pods = pending.into_iter().take(unhelped as usize).map(pod);
         Some(ScaleUpRequest { pods: pods.collect(), candidates })
     }
-}
 
-impl Autoscaler {
     /// As its status config map has it.
     pub fn status(&self) -> BTreeMap<GroupId, CaGroupStatus> {
         let status = |view: &View| CaGroupStatus {
