@@ -52,6 +52,7 @@ async fn measure(nodes: usize) -> (f64, f64) {
             id: format!("i-{n:017x}"),
             zone: "us-east-1a".into(),
             launched: jiff::Timestamp::now(),
+            retiring: false,
         })
         .collect();
     for (n, machine) in machines.iter().enumerate() {

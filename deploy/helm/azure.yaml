@@ -7,7 +7,6 @@ extraArgs:
   expander: grpc,least-waste
   grpc-expander-url: 127.0.0.1:7000
   grpc-expander-cert: /var/lib/spot-expander/ca.crt
-  balance-similar-node-groups: false
 
 # A native sidecar: its startup probe holds cluster-autoscaler back until ca.crt exists. The chart's
 # environment doesn't reach it. Settings are variables, so that `kubectl exec` has them too.

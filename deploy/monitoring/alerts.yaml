@@ -15,6 +15,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: No spot group is known to be usable, so new work may run on demand. Add instance families or zones.
+      - alert: SpotExpanderSpotGroupBelowMinimum
+        expr: spot_expander_spot_groups_below_minimum > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A spot group can't refill to its minimum size. After 15 minutes cluster-autoscaler stops all scaling, so set that minimum to 0.
       - alert: SpotExpanderStaleData
         expr: >-
           time() - spot_expander_last_read_timestamp_seconds{source=~"groups|failures"} > 600

@@ -120,6 +120,11 @@ impl Examination<'_> {
         self.cloud(line.as_ref(), handover).await;
         if let Some(cluster) = &cluster {
             self.cluster(cluster).await;
+            if line.as_ref().is_some_and(|line| line.balancing().is_some()) {
+                let nodes = cluster.node_labels().await.unwrap_or_default();
+                self.findings
+                    .extend(self.store.read(|engine| doctor::balancing(engine.state(), &nodes)));
+            }
         } else if self.store.read(|engine| engine.settings().plans_nodes()) {
             let finding = "`rebalance` and `decay` do nothing without a cluster";
             self.findings.push(Check("cluster").problem(finding, "give --kubeconfig"));

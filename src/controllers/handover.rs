@@ -20,11 +20,14 @@ const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 pub async fn run(poller: Arc<Poller>, holds: Option<Arc<Holds>>) {
     let mut input = Input::Tick;
     loop {
-        let idle = matches!(input, Input::Tick);
+        let (idle, written) =
+            (matches!(input, Input::Tick), matches!(input, Input::Written(Ok(_))));
         let action = poller.store.update(|engine| engine.step_handover(input, Timestamp::now()));
         input = Input::Tick;
         match action {
             Some(action) => input = perform(action, &poller, holds.as_deref()).await,
+            // A launch that brought nothing has told us so, and the next can follow at once.
+            None if written => {}
             None if idle => sleep(CHECK_EVERY).await,
             None => poller.limiter.pause(poller.cloud.round()).await,
         }

@@ -1,4 +1,4 @@
-//! Tells the engine which machines have a Ready Node, and which are about to lose it.
+//! Tells the engine which machines have a Ready Node, and which lose it or are about to.
 
 use std::sync::Arc;
 
@@ -13,6 +13,9 @@ pub async fn run(cluster: Cluster, store: Arc<Store>) {
     while let Some(event) = events.next().await {
         store.update(|engine| match event {
             NodeEvent::Listed(ready) => engine.nodes_listed(ready),
+            NodeEvent::Deleted { machine, node } => {
+                engine.node_deleted(&machine, &node, Timestamp::now());
+            }
             NodeEvent::Changed { machine, ready, node } => {
                 if node.on_notice {
                     engine.node_on_notice(&machine, Timestamp::now());

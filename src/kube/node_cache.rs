@@ -1,16 +1,20 @@
 //! The one watch of Nodes. It tells which machines are Ready, and keeps the Nodes for planning.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
+use kube::api::ListParams;
 use kube::runtime::watcher::Event;
+use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use spot_expander_core::model;
-use spot_expander_core::model::{InstanceId, NodeName};
+use spot_expander_core::model::{InstanceId, Labels, NodeName};
 
-use super::node;
+use super::{Cluster, node};
+
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub enum NodeEvent {
     /// The machines that have a Ready Node. A broken watch gives `None`, so that a stale list can't
@@ -19,6 +23,10 @@ pub enum NodeEvent {
     Changed {
         machine: InstanceId,
         ready: bool,
+        node: Box<model::Node>,
+    },
+    Deleted {
+        machine: InstanceId,
         node: Box<model::Node>,
     },
 }
@@ -32,6 +40,21 @@ struct Contents {
     whole: bool,
     /// Our own writes come in beside the watch, and either may be ahead of the other.
     versions: HashMap<NodeName, u64>,
+}
+
+impl Cluster {
+    /// From one list, for a process that keeps no watch.
+    pub async fn node_labels(&self) -> Option<HashMap<InstanceId, Labels>> {
+        let (api, query) =
+            (Api::<Node>::all(self.client.clone()), ListParams::default().match_any());
+        let nodes = self.call("nodes:list", LIST_TIMEOUT, api.list(&query)).await?;
+        Some(
+            nodes
+                .iter()
+                .filter_map(|one| Some((node::instance(one)?, one.labels().clone())))
+                .collect(),
+        )
+    }
 }
 
 impl NodeCache {
@@ -48,9 +71,11 @@ impl NodeCache {
                     Some(NodeEvent::Listed(None))
                 }
                 Event::InitDone => Some(NodeEvent::Listed(Some(std::mem::take(&mut listed)))),
-                Event::InitApply(node) | Event::Apply(node) | Event::Delete(node) => {
+                Event::Delete(node) => node::instance(node)
+                    .map(|machine| NodeEvent::Deleted { machine, node: node::read(node).into() }),
+                Event::InitApply(node) | Event::Apply(node) => {
                     node::instance(node).map(|machine| {
-                        let ready = node::is_ready(node) && !matches!(event, Event::Delete(_));
+                        let ready = node::is_ready(node);
                         listed.extend(
                             (ready && matches!(event, Event::InitApply(_)))
                                 .then(|| machine.clone()),

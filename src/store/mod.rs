@@ -102,7 +102,7 @@ impl Store {
                 warn!(%group, class = %failure.diagnosis.class, failed_at = %failure.at, "{event}");
             }
             EngineEvent::Raised { group, after } if after.picks.contains(group) => {}
-            EngineEvent::Balancing => warn!("{event}"),
+            EngineEvent::BalancesMarkets { .. } => warn!("{event}"),
             EngineEvent::Handover { .. }
             | EngineEvent::RaiseCancelled
             | EngineEvent::BackoffCleared(_) => {

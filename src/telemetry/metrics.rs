@@ -42,6 +42,7 @@ pub struct Metrics {
     backoff_ends: By<1, Gauge>,
     groups: Gauge,
     spot_groups: By<1, Gauge>,
+    below_minimum: Gauge,
     scale_ups: By<1, Counter>,
     failover_seconds: Histogram,
     fallback_nodes: Gauge,
@@ -79,6 +80,11 @@ impl Default for Metrics {
             failover_seconds,
             backoff_ends: add(r, "backoff_end_timestamp_seconds", "When the last backoff ends"),
             spot_groups: add(r, "spot_groups", "Groups whose next node would be spot"),
+            below_minimum: add(
+                r,
+                "spot_groups_below_minimum",
+                "Spot groups with fewer machines than their minimum size",
+            ),
             scale_ups: add(r, "scale_ups", "Raises that we did not make ourselves"),
             fallback_nodes: add(r, "fallback_nodes", "On-demand nodes bought as spot failed"),
             fallback_cost: add(r, "fallback_extra_cost_per_hour", "What they cost over spot"),
@@ -205,6 +211,10 @@ impl Metrics {
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.nodes.refresh(engine.rebalance().map(|rebalance| &*rebalance.summary));
         self.groups.set(gauge(engine.state().groups.len()));
+        let groups = engine.state().groups.values().map(|tracked| &tracked.group);
+        let below =
+            groups.filter(|group| group.buys(CapacityType::Spot) && group.size.is_below_minimum());
+        self.below_minimum.set(gauge(below.count()));
         self.raised_nodes.set(engine.state().raises.nodes_this_hour(now).into());
         self.lingering_nodes.set(engine.state().lingering_nodes().into());
         self.fallback_nodes.set(gauge(engine.state().fallbacks.groups().len()));

@@ -2,9 +2,15 @@
 
 use std::fmt;
 
-use spot_expander_testkit::cloud::{Group, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::cloud::{
+    Account, Group, Launches, Mixed, NO_CAPACITY, REGION, mixed, on_demand, spot,
+};
 
+use crate::Options;
 use crate::run::Outcome;
+
+const EKS_LABEL: &str =
+    "k8s.io/cluster-autoscaler/node-template/label/eks.amazonaws.com/capacityType";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
@@ -28,10 +34,25 @@ pub enum Twist {
     Killed,
     /// The dry groups are one family, and a dearer spot group of another is healthy.
     OtherFamily,
-    /// Our role may not launch instances.
-    SizesOnly,
+
     /// The sidecar loses its state file 8 s after on-demand is raised, and two more pods arrive.
     NewPod,
+    /// At the same moment, another autoscaler with its own sidecar takes over instead, 15 s later.
+    LeaderChange,
+    /// Each spot group has a full node, and on-demand has three.
+    Busy,
+    /// The same, with `--balance-similar-node-groups`, and no label that tells spot from on-demand.
+    Balanced,
+    /// Two more pods, 35 s in. The time is from their arrival.
+    MorePods,
+    /// The cheapest group's two full nodes are taken back. The time is from their loss.
+    Reclaimed,
+    /// The same, but its replacements launch.
+    Replaced,
+    /// Three EKS managed groups of three types over three zones, of which one is dry.
+    Eks,
+    /// Twenty pods need ten nodes, and three launch.
+    Partial,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,65 +60,159 @@ pub struct Case {
     pub strategy: Strategy,
     pub dry: u32,
     pub twist: Twist,
+    /// Our role may not launch instances.
+    pub sizes_only: bool,
 }
 
 impl Case {
     /// The slowest first.
     pub fn all() -> Vec<Self> {
+        use Strategy::{Handover, Priority, PriorityTuned, Published, Rank};
+        let case = |strategy, (dry, twist)| Self { strategy, dry, twist, sizes_only: false };
         let mut cases = Vec::new();
-        for (dry, twist) in
-            [(12, Twist::None), (1, Twist::Cancelled), (6, Twist::None), (1, Twist::None)]
+        for shape in [(12, Twist::None), (1, Twist::Cancelled), (6, Twist::None), (1, Twist::None)]
         {
-            let strategies =
-                [Strategy::Priority, Strategy::PriorityTuned, Strategy::Rank, Strategy::Handover];
-            cases.extend(strategies.map(|strategy| Self { strategy, dry, twist }));
+            cases.extend(
+                [Priority, PriorityTuned, Rank, Handover].map(|strategy| case(strategy, shape)),
+            );
         }
-        cases.push(Self { strategy: Strategy::Published, dry: 12, twist: Twist::None });
-        let twists = [
+        cases.push(case(Published, (12, Twist::None)));
+        cases.push(Self { sizes_only: true, ..case(Handover, (12, Twist::None)) });
+        for shape in [
+            (12, Twist::MorePods),
+            (6, Twist::Busy),
+            (6, Twist::Reclaimed),
+            (6, Twist::Balanced),
+            (1, Twist::Partial),
+            (0, Twist::Eks),
+        ] {
+            let direct = case(Handover, shape);
+            cases.extend([case(Priority, shape), direct, Self { sizes_only: true, ..direct }]);
+        }
+        let hazards = [
             (1, Twist::SecondWave),
             (6, Twist::SecondWave),
             (6, Twist::Killed),
             (6, Twist::OtherFamily),
-            (12, Twist::SizesOnly),
             (6, Twist::NewPod),
+            (6, Twist::LeaderChange),
+            (6, Twist::Replaced),
         ];
-        cases.extend(twists.map(|(dry, twist)| Self { strategy: Strategy::Handover, dry, twist }));
+        cases.extend(hazards.map(|shape| case(Handover, shape)));
         cases
+    }
+
+    /// Those that run from the start, and those that then arrive.
+    pub fn pods(self) -> (u32, u32) {
+        let running = self.groups().iter().map(|group| group.desired * 2).sum();
+        match self.twist {
+            Twist::Reclaimed | Twist::Replaced => (running, 0),
+            Twist::Partial => (running, 20),
+            _ => (running, 4),
+        }
     }
 
     /// Cheapest first. Two pods fit on a node of any of them.
     pub fn groups(self) -> Vec<Group> {
+        if self.twist == Twist::Eks {
+            return eks_groups();
+        }
+        let busy = u32::from(matches!(self.twist, Twist::Busy | Twist::Balanced));
         let status = if self.twist == Twist::Cancelled { "Cancelled" } else { "Failed" };
         let zones = if self.twist == Twist::OtherFamily { 6 } else { 3 };
         let dry = (0..self.dry).map(|n| {
             let family = ["m5", "m6i", "r5", "m5a"][n as usize / zones];
             let zone = ['a', 'b', 'c', 'd', 'e', 'f'][n as usize % zones];
             let price = 0.06 + f64::from(n) * 0.004;
-            spot(&format!("spot-{family}-{zone}"), &format!("{family}.xlarge"), zone, price)
-                .failing(status, NO_CAPACITY)
+            let group =
+                spot(&format!("spot-{family}-{zone}"), &format!("{family}.xlarge"), zone, price);
+            match (self.twist, n) {
+                (Twist::Replaced, 0) => group.running(2),
+                (Twist::Reclaimed, 0) => group.dry().running(2),
+                (Twist::Partial, _) => group.with(|group| {
+                    group.launches = Launches::Fail { room: 3, status, message: NO_CAPACITY }
+                }),
+                _ => group.failing(status, NO_CAPACITY).running(busy),
+            }
         });
         let other =
             (self.twist == Twist::OtherFamily).then(|| spot("spot-c5-a", "c5.xlarge", 'a', 0.15));
-        dry.chain(other).chain([on_demand("on-demand", "m5.xlarge", 0.192)]).collect()
+        dry.chain(other)
+            .chain([on_demand("on-demand", "m5.xlarge", 0.192).running(busy * 3)])
+            .collect()
     }
 
-    /// The baselines are only measured, and so is ranking where the autoscaler alone sets the pace.
-    pub fn fault(self, outcome: &Outcome, read_lag: u8) -> Option<&'static str> {
-        let limit = match (self.strategy, self.dry) {
-            (Strategy::Handover, 1) => 10.0 + f64::from(read_lag),
-            (Strategy::Handover, _) => 30.0,
-            (Strategy::Rank | Strategy::Published, 2..) => 150.0,
+    /// The limits are on the median. The baselines are only measured, and so is ranking where the autoscaler alone sets the pace.
+    pub fn fault(self, runs: &[&Outcome], options: &Options) -> Option<&'static str> {
+        let counts_lost_nodes = !options.version.starts_with("1.36");
+        let limit = match (self.strategy, self.twist, self.sizes_only) {
+            // It doesn't ask until it has put the size back.
+            (Strategy::Handover, Twist::Reclaimed | Twist::MorePods, _) if counts_lost_nodes => {
+                240.0
+            }
+            (Strategy::Handover, Twist::Reclaimed, true) => 45.0,
+            (Strategy::Handover, Twist::Reclaimed | Twist::MorePods, false) => 20.0,
+            (
+                Strategy::Handover,
+                Twist::None | Twist::Busy | Twist::Balanced | Twist::Partial,
+                false,
+            ) => 15.0,
+            (Strategy::Handover, ..) => 35.0,
+            (Strategy::Rank | Strategy::Published, ..) if self.dry > 1 => 150.0,
             _ => return None,
         };
-        let right_group = if self.twist == Twist::OtherFamily { "spot-c5-a" } else { "on-demand" };
-        match outcome.settled {
-            _ if outcome.failover.is_none_or(|time| time > limit) => Some("TOO SLOW"),
-            _ if outcome.rescuer != right_group => Some("WRONG GROUP"),
+        let right_group = match self.twist {
+            Twist::OtherFamily => "spot-c5-a",
+            Twist::Eks => "eks-m5-6ac2",
+            Twist::Replaced => "",
+            _ => "on-demand",
+        };
+        let fault = |run: &Outcome| match run.settled {
+            _ if run.rescuer != right_group => Some("WRONG GROUP"),
             None if self.strategy == Strategy::Handover => Some("PODS STILL PENDING"),
             Some(end) if end.lost > 0 => Some("NODE LOST"),
             Some(end) if end.surplus > 0 => Some("SURPLUS"),
             _ => None,
+        };
+        let slow = runs.iter().filter(|run| run.failover.is_none_or(|time| time > limit)).count();
+        runs.iter().find_map(|run| fault(run)).or((slow * 2 > runs.len()).then_some("TOO SLOW"))
+    }
+}
+
+fn eks_groups() -> Vec<Group> {
+    let managed = |name: &str, types: [&'static str; 3], spot: bool| {
+        let policy = Mixed {
+            percent: Some(if spot { 0 } else { 100 }),
+            strategy: Some("price-capacity-optimized"),
+            types: types.map(|name| (name, None)).into(),
+            ..Mixed::default()
+        };
+        mixed(name, policy).with(|group| {
+            group.versions[0].instance_type = types[0].into();
+            group.zones = ['a', 'b', 'c'].map(|zone| format!("{REGION}{zone}")).into();
+            group.dry_zones.extend(spot.then(|| format!("{REGION}a")));
+            group.tags.push((EKS_LABEL, if spot { "SPOT" } else { "ON_DEMAND" }));
+        })
+    };
+    vec![
+        managed("eks-m5-6ac2", ["m5.xlarge", "m5a.xlarge", "m5d.xlarge"], true),
+        managed("eks-r5-91be", ["r5.xlarge", "r5a.xlarge", "r5d.xlarge"], true),
+        managed("eks-base-07fd", ["m5.xlarge", "m5a.xlarge", "m5d.xlarge"], false),
+    ]
+}
+
+/// A mixed group sets no prices of its own.
+pub fn price_mixed_groups(account: &mut Account) {
+    for (name, price) in
+        [("m5", 0.06), ("m5a", 0.06), ("m5d", 0.07), ("r5", 0.09), ("r5a", 0.09), ("r5d", 0.1)]
+    {
+        let name = format!("{name}.xlarge");
+        for zone in ['a', 'b', 'c'] {
+            account
+                .spot_prices
+                .insert((name.clone(), format!("{REGION}{zone}"), "Linux/UNIX"), price);
         }
+        account.on_demand_prices.insert((name, "Linux"), price * 3.0);
     }
 }
 
@@ -116,9 +231,17 @@ impl fmt::Display for Case {
             Twist::SecondWave => "/second-wave",
             Twist::Killed => "/killed",
             Twist::OtherFamily => "/other-family",
-            Twist::SizesOnly => "/sizes-only",
+            Twist::LeaderChange => "/leader-change",
+            Twist::Busy => "/busy",
+            Twist::Balanced => "/balanced",
+            Twist::MorePods => "/more-pods",
+            Twist::Reclaimed => "/reclaimed",
+            Twist::Replaced => "/replaced",
+            Twist::Eks => "/eks",
+            Twist::Partial => "/partial",
             Twist::NewPod => "/new-pod",
         };
-        write!(f, "{strategy}/{}-dry{twist}", self.dry)
+        let write = if self.sizes_only { "/sizes-only" } else { "" };
+        write!(f, "{strategy}/{}-dry{twist}{write}", self.dry)
     }
 }

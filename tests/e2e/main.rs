@@ -119,7 +119,7 @@ async fn failovers(options: &Options, cases: &[Case]) -> Vec<(String, bool)> {
         let column = |cell: &dyn Fn(&Outcome) -> Option<String>| {
             runs.iter().map(|run| cell(run).unwrap_or("–".into())).collect::<Vec<_>>().join(", ")
         };
-        let fault = runs.iter().find_map(|run| case.fault(run, options.read_lag));
+        let fault = case.fault(&runs, options);
         let row = format!(
             "| {case} | {} | {} | {} | {} | {} |",
             column(&|run| Some(

@@ -12,8 +12,9 @@ use tokio::time::sleep;
 
 use crate::Options;
 
-const LAUNCH: Duration = Duration::from_secs(5);
+pub const LAUNCH: Duration = Duration::from_secs(5);
 
+const LAUNCH_INSTANCES: Duration = Duration::from_secs(2);
 const BOOT: Duration = Duration::from_secs(45);
 
 pub struct Rig {
@@ -23,14 +24,16 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn with(options: &Options, groups: Vec<Group>) -> Self {
+    /// `flag` is one of the autoscaler's that the sidecar should know of.
+    pub async fn with(options: &Options, groups: Vec<Group>, flag: &str) -> Self {
         let aws = FakeCloud::with(groups).await;
         aws.account().launch_delay = LAUNCH;
+        aws.account().launch_instances_takes = LAUNCH_INSTANCES;
         aws.account().read_lag = Duration::from_secs(options.read_lag.into());
         let cluster = ControlPlane::start().await.with_scheduler();
         cluster.add_node("system", "aws:///us-east-1a/i-00000000000000000", 1).await;
         // Stands for the autoscaler's pod, which is where the sidecar reads its release.
-        let container = json!({"name": "main", "image": format!("cluster-autoscaler:v{}", options.version), "args": ["--grpc-expander-url=127.0.0.1:7000"]});
+        let container = json!({"name": "main", "image": format!("cluster-autoscaler:v{}", options.version), "args": ["--grpc-expander-url=127.0.0.1:7000", flag]});
         let pod = json!({"metadata": {"name": "autoscaler"}, "spec": {"nodeName": "system", "containers": [container]}});
         cluster.create("/api/v1/namespaces/kube-system/pods", pod).await;
         Self { aws, cluster, kubelets: Kubelets { boot: BOOT, ..Kubelets::default() } }
@@ -56,7 +59,7 @@ impl Rig {
 
     /// A moment. Returns how many nodes joined in it.
     pub async fn pass(&mut self) -> usize {
-        sleep(Duration::from_millis(200)).await;
+        sleep(Duration::from_millis(500)).await;
         self.cluster.assert_running();
         self.kubelets.round(&self.cluster, &self.aws).await
     }

@@ -4,20 +4,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
-use spot_expander_testkit::cloud::{Adds, Launches, Resize};
+use spot_expander_testkit::cloud::{Adds, Group, Launches, Resize};
 use spot_expander_testkit::sidecar::{Setup, Sidecar};
 use tokio::time::sleep;
 
 use crate::Options;
-use crate::case::{Case, Strategy, Twist};
-use crate::rig::{Rig, asking, timeline};
+use crate::case::{Case, Strategy, Twist, price_mixed_groups};
+use crate::rig::{LAUNCH, Rig, asking, timeline};
 
 pub const LONGEST: Duration = Duration::from_mins(20);
 /// How long a hand-over is watched after its last pod is placed: two of the autoscaler's refreshes.
 const AFTERMATH: Duration = Duration::from_secs(130);
 
+const ELECTION: Duration = Duration::from_secs(15);
+
 pub struct Outcome {
-    /// Seconds from the autoscaler's first resize to the first resize of a group that can launch.
+    /// Seconds from the autoscaler's first resize to the last one that was needed.
     pub failover: Option<f64>,
     pub rescuer: String,
     /// Seconds from the first failed launch to our log line about it.
@@ -36,7 +38,15 @@ struct Run {
     case: Case,
     rig: Rig,
     sidecar: Option<Sidecar>,
+    /// Beside the autoscaler that is not the leader.
+    standby: Option<Sidecar>,
+    /// It goes on running after its autoscaler has lost the lead.
+    former: Option<Sidecar>,
+    /// The number of the next pod, and how many there are.
+    serial: u32,
     pods: u32,
+    /// When the twist has begun, if times are taken from that.
+    zero: Option<Timestamp>,
     kills: usize,
     events: Vec<(Timestamp, String)>,
 }
@@ -45,7 +55,7 @@ pub async fn run(options: &Options, case: Case, number: u32) -> Outcome {
     let mut run = Run::start(options, case).await;
     // The runs of a case meet the autoscaler's one-minute refresh at different phases.
     sleep(Duration::from_secs(15 + u64::from(number) * 20 % 60)).await;
-    run.add_pods(4).await;
+    run.begin().await;
 
     let began = Timestamp::now();
     let mut placed_at = None;
@@ -53,28 +63,24 @@ pub async fn run(options: &Options, case: Case, number: u32) -> Outcome {
         if run.rig.pass().await > 0 {
             run.note("nodes are Ready");
         }
-        run.twist().await;
-        let rescued = run.rescue().is_some();
-        if rescued && case.strategy != Strategy::Handover || Timestamp::now() > began + LONGEST {
+        run.twist(options).await;
+        let twisted = case.twist != Twist::MorePods || run.zero.is_some();
+        let supplied = twisted
+            && run.supply() * 2 >= run.pods
+            && (run.rescue().is_some() || case.twist == Twist::Replaced);
+        if supplied && case.strategy != Strategy::Handover || Timestamp::now() > began + LONGEST {
             break None;
         }
         if placed_at.is_none()
+            && supplied
             && run.rig.kubelets.groups.len() * 2 >= run.pods as usize
             && !run.rig.cluster.has_pending_pods().await
         {
             placed_at = Some(run.note("every pod is placed"));
         }
         if placed_at.is_some_and(|at| Timestamp::now() > at + AFTERMATH) {
-            let account = run.rig.aws.account();
-            let bought = account
-                .groups
-                .iter()
-                .filter(|group| group.launches == Launches::Succeed)
-                .map(|group| group.desired);
-            break Some(Settled {
-                lost: account.terminated.len(),
-                surplus: bought.sum::<u32>().saturating_sub(run.pods / 2),
-            });
+            let lost = run.rig.aws.account().terminated.len();
+            break Some(Settled { lost, surplus: run.supply().saturating_sub(run.pods / 2) });
         }
     };
     run.outcome(settled)
@@ -82,20 +88,28 @@ pub async fn run(options: &Options, case: Case, number: u32) -> Outcome {
 
 impl Run {
     async fn start(options: &Options, case: Case) -> Self {
-        let mut rig = Rig::with(options, case.groups()).await;
-        rig.aws.account().launch_instances =
-            (case.twist != Twist::SizesOnly).then_some(Adds::Launched);
-        let setup = Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig);
+        let flag = if case.twist == Twist::Balanced { "--balance-similar-node-groups" } else { "" };
+        let mut rig = Rig::with(options, case.groups(), flag).await;
+        rig.aws.account().launch_instances = (!case.sizes_only).then_some(Adds::Launched);
+        if case.twist == Twist::Eks {
+            price_mixed_groups(&mut rig.aws.account());
+        }
+        let (running, _) = case.pods();
+        rig.pass().await;
+        rig.cluster.add_pods(0..running).await;
+        while rig.cluster.has_pending_pods().await {
+            rig.pass().await;
+        }
+        let setup = || Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig);
+        let handing_over =
+            || setup().args(&["--handover", "--autoscaler-pod", "kube-system/autoscaler"]).start();
+        let standby =
+            if case.twist == Twist::LeaderChange { Some(handing_over().await) } else { None };
         let sidecar = match case.strategy {
             Strategy::Priority | Strategy::PriorityTuned => None,
-            Strategy::Published => Some(setup.args(&["--publish"]).start().await),
-            Strategy::Rank => Some(setup.start().await),
-            Strategy::Handover => Some(
-                setup
-                    .args(&["--handover", "--autoscaler-pod", "kube-system/autoscaler"])
-                    .start()
-                    .await,
-            ),
+            Strategy::Published => Some(setup().args(&["--publish"]).start().await),
+            Strategy::Rank => Some(setup().start().await),
+            Strategy::Handover => Some(handing_over().await),
         };
         if sidecar.is_none() {
             let groups = case.groups();
@@ -116,8 +130,49 @@ impl Run {
             }
             _ => "--expander priority",
         };
-        rig.start_autoscaler(options, flags).await;
-        Self { case, rig, sidecar, pods: 0, kills: 0, events: Vec::new() }
+        rig.start_autoscaler(options, &format!("{flags} {flag}")).await;
+        Self {
+            case,
+            rig,
+            sidecar,
+            standby,
+            former: None,
+            serial: running,
+            pods: running,
+            zero: None,
+            kills: 0,
+            events: Vec::new(),
+        }
+    }
+
+    async fn begin(&mut self) {
+        let (running, arriving) = self.case.pods();
+        if arriving > 0 {
+            return self.add_pods(arriving).await;
+        }
+        self.rig.aws.group("spot-m5-a").reclaim(LAUNCH);
+        self.zero = Some(self.note("the cloud takes spot-m5-a's machines back"));
+        self.rig.pass().await;
+        // As the pod garbage collector and a ReplicaSet would, but at once.
+        for number in 0..running {
+            let path = format!("/api/v1/namespaces/default/pods/work-{number}");
+            self.rig
+                .cluster
+                .send("DELETE", &path, &json!({"gracePeriodSeconds": 0}))
+                .await
+                .unwrap();
+        }
+        self.pods = 0;
+        self.add_pods(running).await;
+    }
+
+    /// The machines that there are, or that a group which can launch is asked for.
+    fn supply(&self) -> u32 {
+        let size = |group: &Group| {
+            let coming = if group.launches == Launches::Succeed { group.desired } else { 0 };
+            coming.max(group.instances.len() as u32)
+        };
+        self.rig.aws.account().groups.iter().map(size).sum()
     }
 
     fn note(&mut self, what: &str) -> Timestamp {
@@ -127,16 +182,20 @@ impl Run {
     }
 
     async fn add_pods(&mut self, count: u32) {
-        self.rig.cluster.add_pods(self.pods..self.pods + count).await;
-        self.pods += count;
+        self.rig.cluster.add_pods(self.serial..self.serial + count).await;
+        (self.serial, self.pods) = (self.serial + count, self.pods + count);
         self.note(&format!("{count} pods arrive"));
     }
 
-    async fn twist(&mut self) {
+    async fn twist(&mut self, options: &Options) {
         let resizes = self.rig.aws.account().resizes.clone();
         let Some(first) = resizes.first() else { return };
         let past = |seconds| Timestamp::now() >= first.at + Duration::from_secs(seconds);
         if self.case.twist == Twist::SecondWave && self.pods == 4 && past(20) {
+            self.add_pods(2).await;
+        }
+        if self.case.twist == Twist::MorePods && self.pods == 4 && past(35) {
+            self.zero = Some(Timestamp::now());
             self.add_pods(2).await;
         }
         let rescued = self
@@ -150,6 +209,15 @@ impl Run {
             sidecar.restart().await;
             self.add_pods(2).await;
         }
+        if let Some(standby) = self.standby.take_if(|_| rescued) {
+            self.note("the leader stops");
+            self.rig.cluster.kill_last().await;
+            self.add_pods(2).await;
+            sleep(ELECTION).await;
+            self.note("the other autoscaler leads");
+            self.rig.start_autoscaler(options, &asking(&standby)).await;
+            self.former = self.sidecar.replace(standby);
+        }
         let kills_due = [3, 35].into_iter().filter(|at| past(*at)).count()
             + resizes.iter().filter(|resize| resize.ours).count();
         if self.case.twist == Twist::Killed && self.kills < kills_due {
@@ -160,6 +228,11 @@ impl Run {
     }
 
     fn rescue(&self) -> Option<Resize> {
+        self.rescues().into_iter().next()
+    }
+
+    /// The raises of groups that can launch.
+    fn rescues(&self) -> Vec<Resize> {
         let account = self.rig.aws.account();
         let launches = |name: &str| {
             account
@@ -167,23 +240,33 @@ impl Run {
                 .iter()
                 .any(|group| group.name == name && group.launches == Launches::Succeed)
         };
-        account.resizes.iter().find(|resize| launches(&resize.group)).cloned()
+        account
+            .resizes
+            .iter()
+            .filter(|resize| resize.to > resize.from && launches(&resize.group))
+            .cloned()
+            .collect()
     }
 
     fn outcome(self, settled: Option<Settled>) -> Outcome {
-        let rescue = self.rescue();
+        // A hazard brings further pods, which are there only to tempt a second purchase.
+        let hazard =
+            matches!(self.case.twist, Twist::SecondWave | Twist::NewPod | Twist::LeaderChange);
+        let supplied = self.supply() * 2 >= self.pods;
+        let rescue = if hazard { self.rescue() } else { self.rescues().pop().filter(|_| supplied) };
         let resizes = self.rig.aws.account().resizes.clone();
-        let Some(zero) = resizes.first().map(|first| first.at) else {
+        let Some(zero) = self.zero.or(resizes.first().map(|first| first.at)) else {
             panic!("{}: the autoscaler never scaled up", self.case)
         };
         let seconds = |at: Timestamp| at.duration_since(zero).as_secs_f64();
-        let logs = self.sidecar.as_ref().map(|sidecar| sidecar.setup.logs()).unwrap_or_default();
+        let sidecars = self.former.iter().chain(&self.sidecar);
+        let logs: Vec<_> = sidecars.flat_map(|sidecar| sidecar.setup.logs()).collect();
         let detection = logs.iter().find_map(|line| {
             let time = |key: &str| line[key].as_str()?.parse::<Timestamp>().ok();
             Some(time("timestamp")?.duration_since(time("failed_at")?).as_secs_f64())
         });
         Outcome {
-            failover: rescue.as_ref().map(|resize| seconds(resize.at)),
+            failover: rescue.as_ref().map(|resize| seconds(resize.at)).or(supplied.then_some(0.0)),
             rescuer: rescue.map(|resize| resize.group).unwrap_or_default(),
             detection,
             settled,

@@ -67,7 +67,7 @@ impl Story {
         let spot = spot("spot", "m5.xlarge", 'a', 0.07).with(|group| group.tags.push(SPOT_TAG));
         let groups = [spot, on_demand("od", "m5.xlarge", 0.192)];
         let groups = groups.map(|group| group.with(|group| group.tags.push(CPU_TAG)));
-        let mut rig = Rig::with(options, groups.into()).await;
+        let mut rig = Rig::with(options, groups.into(), "").await;
         rig.cluster = rig.cluster.with_controllers();
         rig.cluster.apply(&spot_expander_testkit::manifests::file("deploy/rebalance/drain.yaml"));
         let setup = Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig).config(config);

@@ -1,9 +1,12 @@
 //! `doctor`, with no server running.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use spot_expander_testkit::assert_says;
 use spot_expander_testkit::cloud::{FakeCloud, Fault, on_demand, spot};
 use spot_expander_testkit::cluster::FakeCluster;
+use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::Setup;
 
 #[tokio::test]
@@ -59,9 +62,11 @@ async fn each_fault_is_found_in_one_run_and_has_a_fix() {
 }
 
 #[tokio::test]
-async fn balancing_is_named_with_its_fix_by_doctor_and_by_the_server() {
-    let (aws, cluster) =
-        (FakeCloud::with([on_demand("od", "m5.large", 0.1)]).await, FakeCluster::start().await);
+async fn balancing_spot_with_on_demand_is_named_with_its_fix_by_doctor_and_by_the_server() {
+    let managed = spot("eks", "m5.large", 'a', 0.04)
+        .with(|group| group.tags.push(("eks:nodegroup-name", "eks")));
+    let groups = [spot("spot", "m5.large", 'a', 0.03), managed, on_demand("od", "m5.large", 0.1)];
+    let (aws, cluster) = (FakeCloud::with(groups).await, FakeCluster::start().await);
     let container = json!({"name": "main", "image": "cluster-autoscaler:v1.31.0", "args": ["--balance-similar-node-groups"]});
     cluster.objects.lock().autoscaler_pod =
         json!({"metadata": {}, "spec": {"containers": [container]}});
@@ -70,7 +75,34 @@ async fn balancing_is_named_with_its_fix_by_doctor_and_by_the_server() {
         .args(&["--autoscaler-pod", "autoscaler"]);
     let (passed, report) = setup.run(&["doctor"]).await;
     assert!(!passed);
-    let fix = "--balance-similar-node-groups=false";
-    assert_says(&report, &[fix, "--expander has no grpc", "release 1.31 can't hold"]);
-    setup.start().await.until_logged(fix).await;
+    let warning = "can split a scale-up of spot with od";
+    assert_says(
+        &report,
+        &[
+            warning,
+            "spot-expander.io/capacity-type",
+            "--expander has no grpc",
+            "release 1.31 can't hold",
+        ],
+    );
+    assert!(!report.contains("scale-up of eks"));
+    let sidecar = setup.start().await;
+    sidecar.ask(&offer(&["spot", "od"])).await;
+    sidecar.until_logged(warning).await;
+}
+
+#[tokio::test]
+async fn a_spot_group_with_a_minimum_is_warned_of_and_counted_while_it_is_below_it() {
+    let floor = spot("spot", "m5.large", 'a', 0.03).dry().running(1).with(|group| group.min = 1);
+    let aws =
+        FakeCloud::with([floor, on_demand("od", "m5.large", 0.1).with(|group| group.min = 1)])
+            .await;
+    let setup = Setup::new(&aws).config("polling: {groups: 1s}");
+    let (_, report) = setup.run(&["doctor"]).await;
+    assert!(report.contains("spot has a minimum of 1") && !report.contains("od has a minimum"));
+    let sidecar = setup.start().await;
+    sidecar.until_group("spot", "live", 1).await;
+    assert_eq!(sidecar.metric("spot_groups_below_minimum").await, Some(0.0));
+    aws.group("spot").reclaim(Duration::ZERO);
+    sidecar.until_metric("spot_groups_below_minimum", 1.0).await;
 }

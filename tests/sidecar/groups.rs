@@ -1,7 +1,7 @@
 //! Reading groups and prices from AWS.
 
 use serde_json::json;
-use spot_expander_testkit::cloud::{FakeCloud, Mixed, Template, mixed, on_demand, spot};
+use spot_expander_testkit::cloud::{FakeCloud, Fault, Mixed, Template, mixed, on_demand, spot};
 use spot_expander_testkit::eventually;
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::{Setup, Sidecar};
@@ -178,4 +178,41 @@ async fn govcloud_asks_for_no_on_demand_prices_and_puts_spot_first() {
     let sidecar = Setup::new(&aws).env("AWS_REGION", "us-gov-west-1").start().await;
     assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
     assert_eq!(aws.calls("GetProducts"), 0);
+}
+
+#[tokio::test]
+async fn a_template_in_an_override_and_an_image_in_a_parameter_are_followed() {
+    for (allowed, price) in [(true, "spot 0.1200"), (false, "spot 0.0300")] {
+        let windows = spot("windows", "c5.large", 'a', 0.03)
+            .with(|group| group.versions[0].image = "resolve:ssm:/ami-windows");
+        let policy = Mixed { percent: Some(0), templates: vec!["windows"], ..Mixed::default() };
+        let aws = FakeCloud::with([windows, mixed("overridden", policy)]).await;
+        aws.account().spot_prices.insert(("c5.large".into(), "us-east-1a".into(), "Windows"), 0.12);
+        if !allowed {
+            aws.fault("GetParameters", Fault::Deny);
+        }
+        let sidecar = Sidecar::on(&aws).await;
+        assert_eq!(
+            [sidecar.priced("windows").await, sidecar.priced("overridden").await],
+            [price; 2]
+        );
+        assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
+    }
+}
+
+#[tokio::test]
+async fn a_machine_that_its_group_retires_is_no_loss_and_one_that_is_taken_back_is() {
+    let aws =
+        FakeCloud::with(["upgraded", "taken"].map(|name| spot(name, "m5.large", 'a', 0.03))).await;
+    let sidecar = Setup::new(&aws).config(QUICK_POLLS).start().await;
+    for name in ["upgraded", "taken"] {
+        sidecar.until_group(name, "live", 0).await;
+        aws.resize(name, 1);
+        sidecar.until_group(name, "live", 1).await;
+    }
+    aws.group("upgraded").instances[0].retiring = true;
+    sidecar.until_group("upgraded", "live", 0).await;
+    aws.group("taken").instances.clear();
+    sidecar.until_logged("taken lost a young node").await;
+    assert!(!sidecar.setup.log().contains("upgraded lost"));
 }

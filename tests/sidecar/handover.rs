@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use serde_json::json;
-use spot_expander_testkit::cloud::{Adds, FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::cloud::{
+    Adds, FakeCloud, Fault, Launches, NO_CAPACITY, on_demand, spot,
+};
 use spot_expander_testkit::cluster::FakeCluster;
 use spot_expander_testkit::eventually;
 use spot_expander_testkit::request::{Fields, offer};
@@ -17,6 +19,16 @@ async fn dry_spot() -> FakeCloud {
         on_demand("od", "m5.large", 0.096),
     ])
     .await
+}
+
+/// With sizes written, and with direct launches, side by side.
+async fn on_both_writes(test: impl AsyncFn(FakeCloud)) {
+    let runs = [None, Some(Adds::Launched)].map(async |adds| {
+        let aws = dry_spot().await;
+        aws.account().launch_instances = adds;
+        test(aws).await;
+    });
+    futures::future::join_all(runs).await;
 }
 
 async fn handing_over(aws: &FakeCloud) -> Sidecar {
@@ -140,7 +152,7 @@ async fn the_autoscalers_pod_sets_the_rule_and_the_maximum() {
     for (image, flag, rule, write) in [
         ("ca:v1.33.0", "--nodes=0:1:od", "any-group", "od 0→1"),
         ("ca:v1.31.5", "", "empty-or-protected", "od 0→2"),
-        ("ca:v1.36.1", "--balance-similar-node-groups", "empty-or-protected", "od 0→2"),
+        ("ca:v1.36.1", "--balance-similar-node-groups", "any-group", "od 0→2"),
     ] {
         let aws = dry_spot().await;
         let (_cluster, sidecar) = in_cluster(&aws, image, flag, &[0, 1, 2, 3]).await;
@@ -167,12 +179,14 @@ async fn a_busy_group_is_raised_under_an_unknown_release_only_if_it_is_protected
 
 #[tokio::test]
 async fn pods_that_are_gone_are_not_bought_for_however_slowly_they_are_listed() {
-    let aws = dry_spot().await;
-    let (cluster, sidecar) = in_cluster(&aws, "ca:v1.36.1", "", &[77]).await;
-    cluster.objects.lock().latency = Duration::from_millis(2500);
-    pick_fails(&aws, &sidecar).await;
-    sidecar.until_metric(r#"handover_declines_total{reason="pods-gone"}"#, 1.0).await;
-    assert!(our_writes(&aws).is_empty());
+    on_both_writes(async |aws| {
+        let (cluster, sidecar) = in_cluster(&aws, "ca:v1.36.1", "", &[77]).await;
+        cluster.objects.lock().latency = Duration::from_millis(2500);
+        pick_fails(&aws, &sidecar).await;
+        sidecar.until_metric(r#"handover_declines_total{reason="pods-gone"}"#, 1.0).await;
+        assert!(our_writes(&aws).is_empty());
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -271,16 +285,45 @@ async fn an_operator_can_turn_direct_launches_off_and_contention_costs_no_wait()
 
 #[tokio::test]
 async fn slow_reads_of_many_groups_do_not_stop_a_hand_over() {
-    let aws = dry_spot().await;
-    let others: Vec<_> = (0..448).map(|n| format!("dear-{n}")).collect();
-    for name in &others {
-        aws.account().add(on_demand(name, "r5.large", 0.5));
-    }
-    let sidecar = handing_over(&aws).await;
-    sidecar.priced("od").await;
-    aws.account().latency = Duration::from_millis(900);
-    let all: Vec<_> = BOTH.into_iter().chain(others.iter().map(String::as_str)).collect();
-    assert_eq!(sidecar.ask(&offer(&all)).await[0], "spot");
-    aws.resize("spot", 2);
-    sidecar.until_logged("handed over: raised od from 0 to 2").await;
+    on_both_writes(async |aws| {
+        let others: Vec<_> = (0..448).map(|n| format!("dear-{n}")).collect();
+        for name in &others {
+            aws.account().add(on_demand(name, "r5.large", 0.5));
+        }
+        let sidecar = handing_over(&aws).await;
+        sidecar.priced("od").await;
+        aws.account().latency = Duration::from_millis(900);
+        let all: Vec<_> = BOTH.into_iter().chain(others.iter().map(String::as_str)).collect();
+        assert_eq!(sidecar.ask(&offer(&all)).await[0], "spot");
+        aws.resize("spot", 2);
+        sidecar.until_logged("handed over: raised od from 0 to 2").await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_no_state_file_nothing_is_written_and_status_says_why() {
+    on_both_writes(async |aws| {
+        let setup = Setup::new(&aws).args(&["--handover"]).file("state.json", r#"{"version":99}"#);
+        let sidecar = setup.start().await;
+        pick_fails(&aws, &sidecar).await;
+        sidecar.until_logged("but the state file can't be written").await;
+        assert!(our_writes(&aws).is_empty());
+        assert!(sidecar.exec(&["status"]).await.1.contains("hand-over is off, as"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn after_a_partial_launch_only_the_rest_is_bought_however_late_the_reads() {
+    on_both_writes(async |aws| {
+        aws.group("spot").launches =
+            Launches::Fail { room: 1, status: "Failed", message: NO_CAPACITY };
+        aws.account().read_lag = Duration::from_secs(5);
+        let sidecar = handing_over(&aws).await;
+        pick_fails(&aws, &sidecar).await;
+        sidecar.until_logged("handed over").await;
+        assert_eq!(our_writes(&aws), ["od 0→1"]);
+    })
+    .await;
 }

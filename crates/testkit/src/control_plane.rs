@@ -149,6 +149,11 @@ impl ControlPlane {
         self.processes.push(process);
     }
 
+    /// Kills the process that was adopted last.
+    pub async fn kill_last(&mut self) {
+        self.processes.pop().unwrap().kill().await.unwrap();
+    }
+
     pub fn assert_running(&mut self) {
         if self.processes.iter_mut().any(|process| process.try_wait().unwrap().is_some()) {
             self.dir.disable_cleanup(true);
@@ -240,11 +245,23 @@ impl ControlPlane {
     }
 
     pub async fn add_node(&self, name: &str, provider_id: &str, cpus: u32) {
+        self.add_labelled_node(name, provider_id, cpus, json!({})).await;
+    }
+
+    pub async fn add_labelled_node(
+        &self,
+        name: &str,
+        provider_id: &str,
+        cpus: u32,
+        mut labels: Value,
+    ) {
+        labels["kubernetes.io/hostname"] = name.into();
+        labels["topology.kubernetes.io/zone"] = provider_id.rsplit('/').nth(1).into();
         let room =
             json!({"cpu": cpus.to_string(), "memory": format!("{}Gi", cpus * 2), "pods": "110"});
         let now = jiff::Timestamp::now();
         let node = json!({
-            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": provider_id.rsplit('/').nth(1)}},
+            "metadata": {"name": name, "labels": labels},
             "spec": {"providerID": provider_id},
             "status": {
                 "capacity": room,

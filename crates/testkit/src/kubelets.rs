@@ -31,17 +31,17 @@ impl Kubelets {
         for group in &cloud.account().groups {
             let booted =
                 group.instances.iter().filter(|one| one.launched + self.boot <= Timestamp::now());
-            machines.extend(
-                booted.map(|one| (one.id.clone(), (group.name.clone(), one.provider_id()))),
-            );
+            machines.extend(booted.map(|one| {
+                (one.id.clone(), (group.name.clone(), one.provider_id(), group.node_labels()))
+            }));
         }
         for (node, _) in self.groups.extract_if(.., |node, _| !machines.contains_key(node)) {
             cluster.delete(&format!("/api/v1/nodes/{node}")).await;
         }
         let before = self.groups.len();
-        for (node, (group, provider_id)) in machines {
+        for (node, (group, provider_id, labels)) in machines {
             if self.groups.insert(node.clone(), group).is_none() {
-                cluster.add_node(&node, &provider_id, 4).await;
+                cluster.add_labelled_node(&node, &provider_id, 4, labels).await;
             }
         }
 

@@ -10,4 +10,3 @@ patches:
       - { op: add, path: /spec/template/spec/containers/0/command/-, value: "--expander=grpc,least-waste" }
       - { op: add, path: /spec/template/spec/containers/0/command/-, value: "--grpc-expander-url=127.0.0.1:7000" }
       - { op: add, path: /spec/template/spec/containers/0/command/-, value: --grpc-expander-cert=/var/lib/spot-expander/ca.crt }
-      - { op: add, path: /spec/template/spec/containers/0/command/-, value: --balance-similar-node-groups=false }

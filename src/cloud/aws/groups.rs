@@ -5,6 +5,7 @@ use std::sync::Arc;
 use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder as Query;
 use aws_sdk_autoscaling::types::{
     AutoScalingGroup, Instance, InstancesDistribution, LaunchTemplateOverrides,
+    LaunchTemplateSpecification,
 };
 use spot_expander_core::model::{
     Choice, HourlyPrice, InstanceId, InstanceTypeInfo, Launch, NodeGroup, Os, Purchase, Size, Tags,
@@ -17,6 +18,8 @@ use crate::cloud::naming::aws::machine;
 use crate::telemetry::ApiResult;
 
 pub const PAGE: u8 = 100;
+/// EKS puts it on the nodes of every managed group.
+const EKS_CAPACITY_TYPE: &str = "eks.amazonaws.com/capacityType";
 const OS_TAG: &str = "k8s.io/cluster-autoscaler/node-template/label/kubernetes.io/os";
 
 pub async fn read(api: &Api, templates: &Templates, query: Query) -> ApiResult<Vec<NodeGroup>> {
@@ -24,7 +27,14 @@ pub async fn read(api: &Api, templates: &Templates, query: Query) -> ApiResult<V
     let mut groups = Vec::new();
     while let Some(page) = pages.next().await {
         let page = api.check("autoscaling:DescribeAutoScalingGroups", page)?;
-        templates.load(api, page.auto_scaling_groups().iter().filter_map(source)).await;
+        templates
+            .load(
+                api,
+                page.auto_scaling_groups().iter().flat_map(|group| {
+                    source(group).into_iter().chain(overrides(group).iter().filter_map(own_source))
+                }),
+            )
+            .await;
         for group in page.auto_scaling_groups() {
             groups.push(translate(group, launch(api, templates, group).await));
         }
@@ -39,6 +49,14 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
     let by_resource = group.desired_capacity_type().is_some_and(|unit| unit != "units");
     let weights: Option<u32> = live().map(|instance| weight(instance.weighted_capacity())).sum();
     let machines = launch.iter().flat_map(|launch| &launch.machines);
+    let mut tags = Tags::read(group.tags().iter().filter_map(|tag| tag.key().zip(tag.value())));
+    if let Some(launch) = launch
+        .as_ref()
+        .filter(|_| group.tags().iter().any(|tag| tag.key() == Some("eks:nodegroup-name")))
+    {
+        let market = if launch.purchase == Purchase::SPOT { "SPOT" } else { "ON_DEMAND" };
+        tags.labels.insert(EKS_CAPACITY_TYPE.into(), market.into());
+    }
     let one_market =
         |launch: &Launch| launch.purchase == Purchase::SPOT || launch.purchase.percent >= 100;
     NodeGroup {
@@ -69,15 +87,27 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
             max: count(group.max_size()),
             weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
         },
+        retiring: group
+            .instances()
+            .iter()
+            .filter(|instance| is_retiring(instance))
+            .map(provider_id_of)
+            .collect(),
         instances: Some(live().map(provider_id_of).collect()),
         launch: launch.map(Arc::new),
-        tags: Tags::read(group.tags().iter().filter_map(|tag| tag.key().zip(tag.value()))),
+        tags,
     }
 }
 
 fn is_live(instance: &Instance) -> bool {
     let state = instance.lifecycle_state().map_or("InService", |state| state.as_str());
     state.starts_with("Pending") || state == "InService"
+}
+
+/// One that EC2 has taken back is replaced as unhealthy.
+fn is_retiring(instance: &Instance) -> bool {
+    !is_live(instance)
+        && instance.health_status().is_some_and(|status| status.eq_ignore_ascii_case("healthy"))
 }
 
 fn weight(text: Option<&str>) -> Option<u32> {
@@ -111,26 +141,38 @@ fn source(group: &AutoScalingGroup) -> Option<Source> {
     let mixed =
         || group.mixed_instances_policy()?.launch_template()?.launch_template_specification();
     match mixed().or(group.launch_template()) {
-        Some(template) => Some(Source::Template {
-            id: template.launch_template_id().map(str::to_owned),
-            name: template.launch_template_name().map(str::to_owned),
-            version: template
-                .version()
-                .filter(|version| !version.is_empty())
-                .unwrap_or("$Default")
-                .to_owned(),
-        }),
+        Some(template) => Some(template_source(template)),
         None => {
             group.launch_configuration_name().map(|name| Source::Configuration(name.to_owned()))
         }
     }
 }
 
+fn template_source(template: &LaunchTemplateSpecification) -> Source {
+    Source::Template {
+        id: template.launch_template_id().map(str::to_owned),
+        name: template.launch_template_name().map(str::to_owned),
+        version: template
+            .version()
+            .filter(|version| !version.is_empty())
+            .unwrap_or("$Default")
+            .to_owned(),
+    }
+}
+
+fn overrides(group: &AutoScalingGroup) -> &[LaunchTemplateOverrides] {
+    let launch = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
+    launch.map_or(&[], |launch| launch.overrides())
+}
+
+fn own_source(entry: &LaunchTemplateOverrides) -> Option<Source> {
+    entry.launch_template_specification().map(template_source)
+}
+
 async fn launch(api: &Api, templates: &Templates, group: &AutoScalingGroup) -> Option<Launch> {
     let template = source(group).and_then(|source| templates.get(&source));
     let policy = group.mixed_instances_policy();
-    let overrides =
-        policy.and_then(|policy| policy.launch_template()).map_or(&[][..], |t| t.overrides());
+    let overrides = overrides(group);
     let (machines, by_attributes) = machines(api, templates, overrides, template.as_deref()).await;
 
     // A mixed policy says how it buys. Without one, only the template does.
@@ -148,7 +190,9 @@ async fn launch(api: &Api, templates: &Templates, group: &AutoScalingGroup) -> O
     }
     let tagged_windows =
         group.tags().iter().any(|tag| tag.key() == Some(OS_TAG) && tag.value() == Some("windows"));
-    let image = template.and_then(|template| templates.image(&template));
+    // As for the type, cluster-autoscaler expects the first override.
+    let first = overrides.first().and_then(|entry| templates.get(&own_source(entry)?));
+    let image = first.or(template).and_then(|template| templates.image(&template));
     launch.os =
         image.map_or(if tagged_windows { Os::Windows } else { Os::Linux }, |image| image.os);
     Some(launch)
@@ -183,23 +227,26 @@ async fn machines(
     overrides: &[LaunchTemplateOverrides],
     template: Option<&Template>,
 ) -> (Vec<InstanceTypeInfo>, bool) {
-    let listed = overrides.iter().filter_map(|one| {
-        Some(machine(one.instance_type()?, weight(one.weighted_capacity()).unwrap_or(1)))
-    });
-    let mut machines: Vec<_> = listed.collect();
-    let wanted = overrides.iter().filter_map(|entry| entry.instance_requirements());
-    let mut wanted: Vec<_> = wanted.map(requirements::of_override).collect();
-    if machines.is_empty()
-        && wanted.is_empty()
-        && let Some(template) = template
-    {
-        machines.extend(template.instance_type.as_deref().map(|name| machine(name, 1)));
-        wanted.extend(template.requirements.clone());
+    let (mut machines, mut by_attributes) = (Vec::new(), false);
+    let plain = [LaunchTemplateOverrides::builder().build()];
+    // An override may name a template of its own, and leave the type to that.
+    for entry in if overrides.is_empty() { &plain } else { overrides } {
+        let own = own_source(entry).and_then(|source| templates.get(&source));
+        let template = own.as_deref().or(template);
+        let (name, wanted) = match (entry.instance_type(), entry.instance_requirements()) {
+            (None, None) => template.map_or((None, None), |one| {
+                (one.instance_type.as_deref(), one.requirements.clone())
+            }),
+            (name, wanted) => (name, wanted.map(requirements::of_override)),
+        };
+        machines
+            .extend(name.map(|name| machine(name, weight(entry.weighted_capacity()).unwrap_or(1))));
+        if let Some(wanted) = wanted {
+            let image = template.and_then(|template| templates.image(template));
+            let types = templates.expansions.expand(api, &wanted, image.as_ref()).await;
+            machines.extend(types.iter().map(|name| machine(name, 1)));
+            by_attributes = true;
+        }
     }
-    let image = template.and_then(|template| templates.image(template));
-    for requirements in &wanted {
-        let types = templates.expansions.expand(api, requirements, image.as_ref()).await;
-        machines.extend(types.iter().map(|name| machine(name, 1)));
-    }
-    (machines, !wanted.is_empty())
+    (machines, by_attributes)
 }

@@ -4,12 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aws_sdk_ec2::types::{Filter, InstanceRequirementsRequest, MarketType};
+use aws_sdk_ec2::operation::describe_launch_template_versions::DescribeLaunchTemplateVersionsOutput;
+use aws_sdk_ec2::types::{
+    Filter, InstanceRequirementsRequest, MarketType, ResponseLaunchTemplateData,
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use spot_expander_core::model::{CallOutcome, HourlyPrice, Os};
 
-use super::api::Api;
+use super::api::{Api, fault};
 use super::requirements;
 use super::requirements::{Expansions, Image};
 use crate::telemetry::ApiResult;
@@ -161,7 +164,7 @@ impl Templates {
 
 async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
     let cap = |text: Option<&str>| HourlyPrice::quoted_as(text?);
-    // A template may name an SSM parameter instead, which we can't follow.
+
     let image = |id: Option<&str>| id.filter(|id| id.starts_with("ami-")).map(str::to_owned);
     match source {
         Source::Template { id, name, version } => {
@@ -169,9 +172,16 @@ async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
                 .set_launch_template_id(id.clone())
                 .set_launch_template_name(name.clone().filter(|_| id.is_none()))
                 .versions(version);
-            let output = api.check("ec2:DescribeLaunchTemplateVersions", call.send().await)?;
-            let version = output.launch_template_versions().first();
-            let data = version.and_then(|version| version.launch_template_data());
+            let output =
+                api.check("ec2:DescribeLaunchTemplateVersions", call.clone().send().await)?;
+            let data = data_of(&output);
+            let mut image_id = data.and_then(|data| data.image_id.clone());
+            if image_id.as_ref().is_some_and(|id| id.starts_with("resolve:ssm:")) {
+                // EC2 reads the parameter with our role, and the template is of use without it.
+                let resolved = call.resolve_alias(true).send().await.map_err(|error| fault(&error));
+                let resolved = api.health.record_optional("ssm:GetParameters", resolved).ok();
+                image_id = resolved.and_then(|output| data_of(&output)?.image_id.clone());
+            }
             Ok(data.map(|data| {
                 let market = data.instance_market_options();
                 Template {
@@ -179,7 +189,7 @@ async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
                     requirements: data.instance_requirements().map(requirements::of_template),
                     spot: market.and_then(|market| market.market_type()) == Some(&MarketType::Spot),
                     price_cap: cap(market.and_then(|market| market.spot_options()?.max_price())),
-                    image: image(data.image_id()),
+                    image: image(image_id.as_deref()),
                 }
             }))
         }
@@ -197,6 +207,10 @@ async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
             }))
         }
     }
+}
+
+fn data_of(output: &DescribeLaunchTemplateVersionsOutput) -> Option<&ResponseLaunchTemplateData> {
+    output.launch_template_versions().first()?.launch_template_data()
 }
 
 /// An image's platform details and a spot price's product description begin alike.

@@ -43,6 +43,7 @@ pub fn translate(
         // Azure protects a machine only once it exists.
         protected: false,
         launches_directly: false,
+        retiring: Vec::new(),
         size: Size {
             desired,
             live: machines

@@ -90,6 +90,7 @@ impl Groups {
             suspended: None,
             protected: false,
             launches_directly: false,
+            retiring: Vec::new(),
             // Only cluster-autoscaler has a maximum, and we never raise.
             size: Size { desired, live, max: desired, ..Size::default() },
             instances: instances.map(|(_, all)| all),

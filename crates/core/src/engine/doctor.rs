@@ -1,18 +1,33 @@
 //! What is wrong with an installation, and the fix for each thing. `doctor` gathers the facts.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::model::{CapacityType, CommandLine, NodeGroup, Release, counted};
+use crate::model::{
+    CAPACITY_TYPE, CapacityType, CommandLine, GroupId, INSTANCE_TYPE_LABEL, InstanceId, Labels,
+    NodeGroup, Release, counted,
+};
 use crate::pick::{Basis, Exclusion, Picker, Ranked};
 use crate::settings::HandoverMode;
-use crate::state::GroupState;
+use crate::state::{GroupState, State};
 
-pub const BALANCING: &str =
-    "--balance-similar-node-groups spreads a scale-up over groups that we rejected";
-pub const BALANCING_FIX: &str = "start cluster-autoscaler with --balance-similar-node-groups=false";
+pub const KEEP_MARKETS_APART: &str = "give each group's nodes and its template the label spot-expander.io/capacity-type, as spot or on-demand";
+/// Those that tell spot from on-demand.
+const MARKET_LABELS: [&str; 4] = [
+    CAPACITY_TYPE,
+    "eks.amazonaws.com/capacityType",
+    "kubernetes.azure.com/scalesetpriority",
+    "cloud.google.com/gke-spot",
+];
+
+pub fn balances_markets(spot: &GroupId, on_demand: &GroupId) -> String {
+    format!(
+        "--balance-similar-node-groups can split a scale-up of {spot} with {on_demand}, which is on-demand"
+    )
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
@@ -89,6 +104,12 @@ pub fn groups(picker: Picker<'_>) -> Vec<Finding> {
             ),
             _ => {}
         }
+        if group.buys(CapacityType::Spot) && group.size.min > 0 {
+            findings.push(check.warning(
+        format!("{id} has a minimum of {}; if spot can't refill it for 15 minutes, cluster-autoscaler stops all scaling (kubernetes/autoscaler#6128)", group.size.min),
+        "set its minimum to 0, and keep a minimum on an on-demand group or with `decay`",
+    ));
+        }
         if one.is_spot() {
             findings.extend(fallback(one, group, &all));
         }
@@ -116,6 +137,48 @@ fn fallback(spot: &Ranked, group: &NodeGroup, all: &[(&Ranked, &NodeGroup)]) -> 
         format!("pods of {id} that are tied to {bare} have no on-demand group there"),
         fix,
     ))
+}
+
+/// Spot groups that would be balanced with on-demand. `nodes` is the labels of each machine's Node.
+pub fn balancing(state: &State, nodes: &HashMap<InstanceId, Labels>) -> Vec<Finding> {
+    let Some(balancing) = &state.autoscaler.balancing else { return Vec::new() };
+    let of_node =
+        |group: &NodeGroup| group.instances.iter().flatten().find_map(|machine| nodes.get(machine));
+    let of_template = |group: &NodeGroup| {
+        let mut labels = group.tags.labels.clone();
+        labels.extend(
+            group
+                .machines()
+                .first()
+                .map(|first| (INSTANCE_TYPE_LABEL.into(), first.instance_type.to_string())),
+        );
+        labels
+    };
+    // A group with no node is compared by its tags, and its nodes may come to have further labels.
+    let similar = |spot: &NodeGroup, other: &NodeGroup| match (of_node(spot), of_node(other)) {
+        (Some(one), Some(other)) => balancing.are_similar(one, other),
+        (one, another) => {
+            let marks_market = |label: &&str| {
+                balancing.compares(label)
+                    && one.or(another).is_some_and(|labels| labels.contains_key(*label))
+            };
+            balancing.are_similar(&of_template(spot), &of_template(other))
+                && !MARKET_LABELS.iter().any(marks_market)
+        }
+    };
+    let groups =
+        state.groups.values().map(|tracked| &*tracked.group).filter(|group| group.launch.is_some());
+    let (spot, on_demand): (Vec<_>, Vec<_>) =
+        groups.partition(|group| group.buys(CapacityType::Spot));
+    let mixed = spot.into_iter().filter_map(|spot| {
+        let other = on_demand.iter().find(|other| similar(spot, other))?;
+        Some(Check("balancing").warning(balances_markets(&spot.id, &other.id), KEEP_MARKETS_APART))
+    });
+    let mut findings: Vec<_> = mixed.collect();
+    if findings.is_empty() {
+        findings.push(Check("balancing").ok("labels keep spot and on-demand groups apart"));
+    }
+    findings
 }
 
 /// What cluster-autoscaler has to be told about us.
@@ -186,9 +249,7 @@ pub fn behaviour(
         ),
         Some(release) => check.ok(format!("release 1.{}", release.0)),
     }];
-    if line.balances() {
-        findings.push(check.problem(BALANCING, BALANCING_FIX));
-    }
+
     if etags && !line.azure_etag {
         let level = if handover == HandoverMode::On { Level::Problem } else { Level::Warning };
         let finding = check.warning(
@@ -223,6 +284,7 @@ pub fn writes(picker: Picker<'_>) -> Vec<Finding> {
 mod tests {
     use super::*;
     use crate::engine::fixtures::{Scene, on_demand, spot};
+    use crate::model::Balancing;
 
     const GOOD: &str = "--expander=grpc,least-waste --grpc-expander-url=127.0.0.1:7000 --grpc-expander-cert=/state/ca.crt";
 
@@ -266,6 +328,37 @@ mod tests {
             [level(HandoverMode::Off), level(HandoverMode::On)],
             [Level::Warning, Level::Problem]
         );
+    }
+
+    #[test]
+    fn spot_is_balanced_with_on_demand_of_its_type_unless_a_label_keeps_them_apart() {
+        let mut scene = Scene::new([
+            spot("m5", "m5.large", "b", 0.03),
+            spot("c5", "c5.large", "a", 0.03),
+            on_demand("od", 0.1),
+        ]);
+        scene.launch("m5", 1).launch("od", 1).state().autoscaler.balancing =
+            Some(Balancing::default());
+        let labelled = |machine: &str, key: &str, value: &str| {
+            (machine.into(), Labels::from([(key.into(), value.into())]))
+        };
+        for (nodes, warned) in [
+            (vec![], true),
+            (
+                vec![
+                    labelled("m5/0", "lifecycle", "spot"),
+                    labelled("od/0", "lifecycle", "normal"),
+                ],
+                true,
+            ),
+            (vec![labelled("m5/0", "market", "spot"), labelled("od/0", "market", "normal")], false),
+            (vec![labelled("od/0", CAPACITY_TYPE, "on-demand")], false),
+        ] {
+            let found = faults(balancing(scene.engine.state(), &nodes.into_iter().collect()));
+            let expected =
+                warned.then(|| (Level::Warning, balances_markets(&"m5".into(), &"od".into())));
+            assert_eq!(found, Vec::from_iter(expected));
+        }
     }
 
     #[test]

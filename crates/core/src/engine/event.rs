@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Decision;
-use crate::engine::doctor::{BALANCING, BALANCING_FIX};
+use super::{Decision, doctor};
+
 use crate::handover::{HandoverOutcome, Raise, RaiseRule};
 use crate::model::{GroupId, LaunchFailure, NodeName, Scope, brief, counted};
 use crate::rebalance::{DrainPause, Floor, NodeSummary};
@@ -22,8 +22,8 @@ pub enum EngineEvent {
     FellBack { group: GroupId, nodes: usize },
     PartlyJoined { group: GroupId, absent: u32 },
     Recovered(GroupId),
-    Balancing,
-    Handover { failed: GroupId, outcome: HandoverOutcome },
+    BalancesMarkets { spot: GroupId, on_demand: GroupId },
+    Handover { failed: Option<GroupId>, outcome: HandoverOutcome },
     RaiseCancelled,
     RuleInForce(RaiseRule),
     LostYoungNode(GroupId),
@@ -66,11 +66,20 @@ impl fmt::Display for EngineEvent {
                 counted(*absent as usize, "node")
             ),
             Self::Recovered(group) => write!(f, "{group} launches again"),
-            Self::Balancing => write!(f, "{BALANCING}: {BALANCING_FIX}"),
+            Self::BalancesMarkets { spot, on_demand } => write!(
+                f,
+                "{}: {}",
+                doctor::balances_markets(spot, on_demand),
+                doctor::KEEP_MARKETS_APART
+            ),
             Self::Handover { failed, outcome } => {
                 let change = |Raise { group, from, to, redo, .. }: &Raise| {
-                    let why = if *redo { "was put back" } else { "failed" };
-                    format!("{group} from {from} to {to}, as {failed} {why}")
+                    let why = match failed {
+                        Some(failed) if *redo => format!("{failed} was put back"),
+                        Some(failed) => format!("{failed} failed"),
+                        None => "new pods were held".to_owned(),
+                    };
+                    format!("{group} from {from} to {to}, as {why}")
                 };
                 match outcome {
                     HandoverOutcome::Raised(raise) => {
@@ -86,7 +95,9 @@ impl fmt::Display for EngineEvent {
                         write!(f, "would have raised {}, but {because}", change(raise))
                     }
                     HandoverOutcome::Declined(reason) => {
-                        write!(f, "no hand-over for {failed}: {reason}")
+                        let subject =
+                            failed.as_ref().map_or("held pods".to_owned(), ToString::to_string);
+                        write!(f, "no hand-over for {subject}: {reason}")
                     }
                 }
             }

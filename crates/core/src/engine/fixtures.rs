@@ -51,12 +51,18 @@ fn machines(group: &str, first: u32, count: u32) -> impl Iterator<Item = Instanc
     (first..first + count).map(move |number| format!("{group}/{number}").as_str().into())
 }
 
+fn next_number(group: &NodeGroup) -> u32 {
+    let numbers = group
+        .instances
+        .iter()
+        .flatten()
+        .filter_map(|id| id.as_ref().rsplit('/').next()?.parse().ok());
+    numbers.max().map_or(0, |last: u32| last + 1)
+}
+
 fn add_machines(group: &mut NodeGroup, count: u32) {
-    group.instances.get_or_insert_default().extend(machines(
-        group.id.as_ref(),
-        group.size.live,
-        count,
-    ));
+    let first = next_number(group);
+    group.instances.get_or_insert_default().extend(machines(group.id.as_ref(), first, count));
     group.size.live += count;
 }
 
@@ -187,7 +193,7 @@ impl Scene {
         if raise.is_direct() && self.dry.contains(&id) {
             reply.failures.push(self.failure(NO_CAPACITY, 0));
         } else if raise.is_direct() {
-            reply.instances = machines(id, group.size.live, nodes).collect();
+            reply.instances = machines(id, next_number(group), nodes).collect();
         }
         let (launched, desired) = (reply.instances.len() as u32, group.size.desired);
         self.engine.step_handover(Input::Written(result.map(|()| reply)), self.now);

@@ -2,6 +2,7 @@
 //! time; replies, [`Action`]s and [`EngineEvent`]s come out as data. The server and the simulator
 //! drive the same one.
 
+mod answer;
 mod decision;
 pub mod doctor;
 mod event;
@@ -12,9 +13,8 @@ mod nodes;
 mod polling;
 mod reads;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use decision::Decision;
 pub use event::EngineEvent;
@@ -25,17 +25,12 @@ use polling::Schedule;
 
 use crate::handover::{Action, Input, RaiseRule, SharedHolds, StateMachine};
 use crate::model::{
-    AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, ScaleUpRequest, Scope,
-    ScopeKind, TimestampExt, brief,
+    AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, Scope, ScopeKind,
+    TimestampExt, brief,
 };
-use crate::pick::{Picker, Ranked};
+use crate::pick::Picker;
 use crate::settings::{HandoverMode, Settings};
-use crate::state::{Consequence, MAX_OPTIONS, Nodes, State};
-
-const MAX_DECISIONS: usize = 50;
-const MAX_LOGGED_OPTIONS: usize = 10_000;
-/// After our reply, unless the cloud throttles it.
-const CA_WRITES_WITHIN: Duration = Duration::from_secs(2);
+use crate::state::{Consequence, Nodes, State};
 
 #[derive(Debug, Default)]
 pub struct Engine {
@@ -51,6 +46,8 @@ pub struct Engine {
     /// The latest holds that we have given out to be stored.
     shared: VecDeque<SharedHolds>,
     announced: Option<RaiseRule>,
+    /// We have said that spot is balanced with on-demand.
+    balances_markets: bool,
     reviewed_at: Option<Timestamp>,
 }
 
@@ -130,63 +127,6 @@ impl Engine {
         std::mem::take(&mut self.events)
     }
 
-    pub fn answer(&mut self, mut request: ScaleUpRequest, now: Timestamp) -> Arc<Decision> {
-        request.candidates.iter_mut().for_each(|option| _ = option.pods.optimize());
-        let asked = request.pods.iter().map(|pod| pod.key).collect();
-        if self.state.cancel_unsent(&asked, false) {
-            self.events.push(EngineEvent::RaiseCancelled);
-        }
-        self.state.asked_at = self.settings.handover.enabled.then_some(now);
-        self.state.waits.asked(&request, &self.state.groups, &self.settings, now);
-
-        let mut ranking = self.picker(now).rank(&request);
-        let reply = self.picker(now).reply(&mut ranking, &request);
-        let decision = Arc::new(Decision {
-            at: now,
-            pods: request.pods.len(),
-            ranking,
-            hold: reply.as_ref().err().copied(),
-            picks: reply.into_iter().flatten().map(|one| one.group).collect(),
-            observed: self.settings.writes.is_read_only(),
-            raised: None,
-        });
-
-        let named: Vec<_> = decision.reply().map(|one| one.group.clone()).collect();
-        if self.state.autoscaler.balances {
-            // It may now raise any of them, whatever we say.
-            for option in &request.candidates {
-                self.state
-                    .groups
-                    .entry(option.group.clone())
-                    .and_modify(|tracked| tracked.may_be_written(now.plus(CA_WRITES_WITHIN)));
-            }
-        }
-        if !named.is_empty() {
-            let spot_failed = self.picker(now).spot_has_failed(&request, &decision.ranking);
-            keep_useful_options(&mut request, &decision.ranking, &named);
-            for candidate in &mut request.candidates {
-                candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
-            }
-            let answered = request.keys(&request.placed_by(&named));
-            self.state.waits.answered(&answered);
-            if self.state.cancel_unsent(&answered.into_iter().collect(), true) {
-                self.events.push(EngineEvent::RaiseCancelled);
-            }
-            let State { scale_ups, groups, autoscaler, .. } = &mut self.state;
-            scale_ups.replied(request, named, spot_failed, groups, &autoscaler.flags, now);
-        }
-        self.decisions.truncate(MAX_DECISIONS - 1);
-        self.decisions.push_front(Arc::clone(&decision));
-        while self.decisions.len() > 1
-            && self.decisions.iter().map(|kept| kept.ranking.len()).sum::<usize>()
-                > MAX_LOGGED_OPTIONS
-        {
-            self.decisions.pop_back();
-        }
-        self.events.push(EngineEvent::Replied(Arc::clone(&decision)));
-        decision
-    }
-
     /// At an operator's word, forgets what stands against one group, or all. Returns the backoffs
     /// that this ends, or `None` if there is no such group.
     pub fn clear(&mut self, only: Option<&GroupId>, now: Timestamp) -> Option<Vec<Scope>> {
@@ -208,8 +148,8 @@ impl Engine {
     /// Lets time pass.
     pub fn review(&mut self, now: Timestamp) {
         for (asked_at, group) in self.state.scale_ups.take_raised() {
-            let Some(decision) = self.decisions.iter_mut().find(|decision| decision.at == asked_at)
-            else {
+            let decision = self.decisions.iter_mut().find(|decision| decision.at <= asked_at);
+            let Some(decision) = decision.filter(|decision| decision.raised.is_none()) else {
                 continue;
             };
             Arc::make_mut(decision).raised = Some(group.clone());
@@ -227,6 +167,7 @@ impl Engine {
         self.events.extend(ended.map(|(scope, _)| EngineEvent::BackoffEnded(scope.clone())));
         self.state.backoffs.forget(&self.settings, now);
         self.state.waits.forget(&self.state.autoscaler.flags, now);
+        self.state.interruptions.joined(self.state.ready.as_ref());
         self.state.interruptions.forget(&self.settings, now);
         self.state.fallbacks.forget(&self.state.groups);
 
@@ -241,7 +182,8 @@ impl Engine {
     fn fail(&mut self, id: &GroupId, failure: LaunchFailure, now: Timestamp) {
         let Some(tracked) = self.state.groups.get_mut(id) else { return };
         let newest = tracked.note(&failure);
-        let recorded = self.state.backoffs.record(tracked, &failure, &self.settings);
+        let refused = self.state.scale_ups.refused_whole(&tracked.group);
+        let recorded = self.state.backoffs.record(tracked, &failure, refused, &self.settings);
         // An old failure whose backoff has been forgotten is recorded anew at each read.
         if !(newest || recorded && now.after(failure.at) < self.settings.forget_after) {
             return;
@@ -251,6 +193,14 @@ impl Engine {
         let (exclusion, _) = self.picker(now).launch_evidence(&tracked, 1);
         let skipped_for = exclusion.and_then(|why| why.until()).map(|until| until.after(now));
         self.events.push(EngineEvent::Failed { group: id.clone(), failure, skipped_for });
+        self.follow(consequences, now);
+    }
+
+    /// A failure can be read before the raise that it is of.
+    fn recall_failure(&mut self, id: &GroupId, now: Timestamp) {
+        let Some(tracked) = self.state.groups.get(id) else { return };
+        let Some(failure) = &tracked.last_failure else { return };
+        let consequences = self.state.scale_ups.failed(&tracked.group, failure, now);
         self.follow(consequences, now);
     }
 
@@ -313,23 +263,6 @@ impl Engine {
             }
         }
     }
-}
-
-/// Leaves the best options and the best fallbacks, and after those the others that were named.
-fn keep_useful_options(request: &mut ScaleUpRequest, ranking: &[Ranked], named: &[GroupId]) {
-    let fallbacks = ranking.iter().filter(|option| !option.is_spot()).take(MAX_OPTIONS / 4);
-    let mut useful = BTreeSet::new();
-    for option in fallbacks.chain(ranking) {
-        if useful.len() < MAX_OPTIONS {
-            useful.insert(&option.group);
-        }
-    }
-    let named: BTreeSet<_> = named.iter().collect();
-    request
-        .candidates
-        .retain(|option| useful.contains(&option.group) || named.contains(&option.group));
-    request.candidates.sort_by_key(|option| !useful.contains(&option.group));
-    request.candidates.shrink_to_fit();
 }
 
 #[cfg(test)]

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Engine, EngineEvent};
-use crate::model::InstanceId;
+use crate::model::{
+    CapacityType, Diagnosis, FailureClass, InstanceId, LaunchFailure, Node, ScopeKind,
+};
 use crate::rebalance::PlanSummary;
 use crate::settings::WriteMode;
+use crate::state::{GroupState, Loss};
 
 /// The latest plan.
 #[derive(Clone, Debug)]
@@ -20,13 +23,49 @@ pub struct RebalanceStatus {
 impl Engine {
     /// The cloud says that it will take the machine of this name.
     pub fn notice_read(&mut self, machine: &str, now: Timestamp) {
-        let burst = self.state.interruptions.notice(machine, now);
-        self.events.extend(burst.map(EngineEvent::LostYoungNode));
+        let loss = self.state.interruptions.notice(machine, now);
+        self.count_losses(loss, now);
     }
 
     pub fn node_on_notice(&mut self, machine: &InstanceId, now: Timestamp) {
-        let burst = self.state.interruptions.lost(machine, now);
-        self.events.extend(burst.map(EngineEvent::LostYoungNode));
+        let loss = self.state.interruptions.on_notice(machine, now);
+        self.count_losses(loss, now);
+    }
+
+    /// A Node goes as soon as its machine has, which its group can take a minute to show.
+    pub fn node_deleted(&mut self, machine: &InstanceId, node: &Node, now: Timestamp) {
+        self.node_changed(machine.clone(), None);
+        let lists = |tracked: &&mut GroupState| {
+            tracked.group.instances.as_ref().is_some_and(|all| all.contains(machine))
+        };
+        let Some(tracked) = self.state.groups.values_mut().find(lists) else { return };
+        // Whoever removes a node on purpose may have lowered the size too, and only a read can tell.
+        if node.is_being_removed() || node.is_cordoned() && !node.on_notice {
+            return;
+        }
+        tracked.losses.node_deleted(machine, now);
+        let (group, read_at) = ((*tracked.group).clone(), tracked.read_at);
+        self.groups_read(vec![group], read_at, now);
+    }
+
+    pub(super) fn count_losses(&mut self, losses: impl IntoIterator<Item = Loss>, now: Timestamp) {
+        for Loss { group, machine, begins_burst, failure } in losses {
+            if begins_burst {
+                self.events.push(EngineEvent::LostYoungNode(group.clone()));
+            }
+            let Some(message) = failure else { continue };
+            let mut zones = self.state.group(&group).into_iter().flat_map(|group| &group.zones);
+            let diagnosis = Diagnosis {
+                market: Some(CapacityType::Spot),
+                zone: zones.find(|zone| machine.is_in(zone)).cloned(),
+                ..Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool)
+            };
+            self.fail(
+                &group,
+                LaunchFailure { at: now, message: message.into(), diagnosis, lingers: false },
+                now,
+            );
+        }
     }
 
     /// Whether a notice that we take from the cloud's queue is in the right hands.

@@ -30,7 +30,10 @@ impl Engine {
     /// The groups whose size should be read every round.
     pub fn watched(&self, now: Timestamp) -> BTreeSet<GroupId> {
         let state = &self.state;
-        let mut groups = BTreeSet::new();
+        let replacing = state.groups.values().filter(|tracked| {
+            is_short(tracked) && tracked.losses.latest.is_some_and(|at| now.after(at) < CLOSE_WATCH)
+        });
+        let mut groups: BTreeSet<_> = replacing.map(|tracked| tracked.group.id.clone()).collect();
         for scale_up in state.scale_ups.iter() {
             groups.extend(scale_up.named.iter().cloned());
             let watched = scale_up.attempts.iter().filter(|attempt| {

@@ -18,30 +18,39 @@ const FURTHEST_FUTURE: Duration = Duration::from_mins(15);
 impl Engine {
     /// Reads can overtake each other, so each is dated by when it `began`.
     pub fn groups_read(&mut self, groups: Vec<NodeGroup>, began: Timestamp, now: Timestamp) {
-        for group in groups {
+        for mut group in groups {
             let Some(tracked) = self.state.groups.get_mut(&group.id) else {
                 self.state.groups.insert(group.id.clone(), GroupState::new(group, began));
                 continue;
             };
+            let has_node = |machine: &InstanceId| {
+                self.state.ready.as_ref().is_some_and(|ready| ready.contains(machine))
+            };
+            tracked.losses.correct(&mut group, has_node, now);
             if tracked.is_late(group.size, began, now) {
                 continue;
             }
             let first_read = tracked.first_read_at.is_none();
             // A late read can be the first to show what happened before we started.
             let was_away = tracked.first_read_at.is_none_or(|at| began.after(at) < READ_LAG);
-            if self.state.interruptions.compare((&tracked.group, tracked.read_at), &group, now) {
-                self.events.push(EngineEvent::LostYoungNode(group.id.clone()));
-            }
+            let open = |machine: &InstanceId| {
+                self.state.scale_ups.attempts().any(|attempt| attempt.awaits(&group.id, machine))
+            };
+            let lost = tracked.losses.compare(&tracked.group, &group, open, now);
+            let losses = self.state.interruptions.compare(
+                (&tracked.group, tracked.read_at),
+                &group,
+                lost,
+                now,
+            );
             let desired = group.size.desired;
             let before = tracked.update(group, began, now);
-            let unexplained = self.state.scale_ups.resized(&before, desired);
-            // A quick failure can be read before the raise that it is of.
-            if let Some(failure) =
-                tracked.last_failure.as_ref().filter(|_| desired > before.size.desired)
-            {
-                let consequences = self.state.scale_ups.failed(&tracked.group, failure, now);
-                self.follow(consequences, now);
+            let balances = self.state.autoscaler.balancing.is_some();
+            let unexplained = self.state.scale_ups.resized(&before, desired, balances);
+            if desired > before.size.desired {
+                self.recall_failure(&before.id, now);
             }
+            self.count_losses(losses, now);
             if unexplained && was_away {
                 self.state.scale_ups.overtaken(&before.id);
             }
@@ -96,9 +105,7 @@ impl Engine {
         autoscaler.limits = line.limits();
         autoscaler.startup_taints = line.all(&["--startup-taint", "--ignore-taint"]);
         autoscaler.startup_taint_prefixes = line.all(&["--startup-taint-prefix"]);
-        if !std::mem::replace(&mut autoscaler.balances, line.balances()) && autoscaler.balances {
-            self.events.push(EngineEvent::Balancing);
-        }
+        autoscaler.balancing = line.balancing();
     }
 
     /// The cloud no longer has it.
@@ -133,7 +140,11 @@ impl Engine {
 
     /// `ready` is its Node, if that is Ready.
     pub fn node_changed(&mut self, machine: InstanceId, ready: Option<&Node>) {
+        if ready.is_some_and(|node| node.is_cordoned() && !node.on_notice) {
+            self.state.interruptions.retired(&machine);
+        }
         let State { starting, autoscaler, .. } = &mut self.state;
+
         let is_starting = ready.is_some_and(|node| autoscaler.is_starting(node));
         _ = if is_starting { starting.insert(machine.clone()) } else { starting.remove(&machine) };
         match &mut self.state.ready {

@@ -9,10 +9,10 @@ use crate::model::{CallOutcome, CommandLine, Node, NodeGroup, PendingPod, Size, 
 use crate::sim::Group;
 use crate::state::CaGroupStatus;
 
-const HELD: [&str; 0] = [];
+pub(super) const HELD: [&str; 0] = [];
 
 /// With sizes written, and with direct launches.
-fn both_writes(scene: fn() -> Scene) -> [Scene; 2] {
+pub(super) fn both_writes(scene: fn() -> Scene) -> [Scene; 2] {
     [false, true].map(|direct| {
         let mut scene = scene();
         scene.cloud.values_mut().for_each(|group| group.launches_directly = direct);

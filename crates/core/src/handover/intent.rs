@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::plan::PlannedRaise;
 use super::{Raise, WriteKind};
-use crate::model::{GroupId, InstanceId, PodKey, TimestampExt};
+use crate::model::{InstanceId, NodeGroup, PodKey, TimestampExt};
 use crate::state::{Attempt, Outcome, ScaleUp, State, Write};
 
 /// The oldest read that an absolute size is written from.
@@ -35,21 +35,37 @@ impl State {
     /// Returns false, and records nothing, unless both groups have just been read.
     pub(super) fn intend(&mut self, planned: &PlannedRaise, raise: &Raise, now: Timestamp) -> bool {
         let fresh = |id| self.groups.get(id).filter(|tracked| now.after(tracked.read_at) <= FRESH);
-        let Some(target) = fresh(&planned.failed).and(fresh(&raise.group)) else { return false };
+        let failed_is_fresh = planned.failed.as_ref().is_none_or(|id| fresh(id).is_some());
+        let Some(target) = fresh(&raise.group).filter(|_| failed_is_fresh) else { return false };
         if raise.kind == WriteKind::Repair {
+            // It buys nothing, but cluster-autoscaler could overwrite it like any other size.
+            self.raises.add(raise.group.clone(), 0, raise.to, now);
+            self.raises.compare(&self.ca_status, &self.groups);
             return true;
         } else if !target.is_settled_at(target.read_at) {
             return false;
         }
+        let uncovered = self.size_to_cover(&target.group).saturating_sub(raise.from);
         let Some(scale_up) = self.scale_ups.0.get_mut(planned.scale_up) else { return false };
         let nodes = raise.to - raise.from;
         let mut attempt = Attempt::new(&target.group, nodes, planned.pods.clone(), raise.work, now);
-        attempt.ours =
-            Some(Write { to: raise.to, unsent: true, redo: raise.redo, ..Write::default() });
+        let to = raise.to + if raise.is_direct() { uncovered } else { 0 };
+        attempt.ours = Some(Write { to, unsent: true, redo: raise.redo, ..Write::default() });
         scale_up.attempts.push(attempt);
-        self.raises.add(raise.group.clone(), nodes, raise.to, now);
+        self.raises.add(raise.group.clone(), nodes / target.group.weight(), to, now);
         self.raises.compare(&self.ca_status, &self.groups);
         true
+    }
+
+    /// The size that keeps the machines which we have launched into the group, and not yet repaired for.
+    pub(super) fn size_to_cover(&self, group: &NodeGroup) -> u32 {
+        let writes = self
+            .scale_ups
+            .attempts()
+            .filter(|attempt| attempt.group == group.id)
+            .filter_map(|attempt| attempt.ours);
+        let standing = writes.filter(|write| !write.unsent && !write.repaired && !write.void);
+        standing.map(|write| write.to).max().unwrap_or(0).min(group.size.live)
     }
 
     /// Not while cluster-autoscaler may be writing a size of its own to the group.
@@ -79,9 +95,8 @@ impl State {
     /// they are `answered`, those of a later raise of ours are not left: they would only be held.
     pub(crate) fn cancel_unsent(&mut self, asked: &HashSet<PodKey>, answered: bool) -> bool {
         let overlaps = |scale_up: &ScaleUp, attempt: &Attempt| {
-            let sent = |other: &Attempt| other.ours.is_some() && !other.is_unsent();
             attempt.is_unsent()
-                && (answered || !scale_up.attempts.iter().any(sent))
+                && (answered || !scale_up.is_in_our_hands())
                 && scale_up.request.pods_in(&attempt.pods).any(|pod| asked.contains(&pod.key))
         };
         self.retract(overlaps, Rejection::TryAgain)
@@ -95,12 +110,12 @@ impl State {
         now: Timestamp,
     ) -> Raise {
         if raise.kind == WriteKind::Repair {
-            self.end_repair(&raise.group);
+            self.end_repair(&raise);
         }
         let Some(tracked) = self.groups.get_mut(&raise.group) else { return raise };
         if !raise.is_direct() {
             let before = tracked.assume(raise.to, &[], now);
-            self.scale_ups.resized(&before, tracked.group.size.desired);
+            self.scale_ups.resized(&before, tracked.group.size.desired, false);
             return raise;
         }
         tracked.assume(0, launched, now);
@@ -112,10 +127,12 @@ impl State {
         });
         let Some((at, index, attempts)) = sent.max_by_key(|(at, ..)| *at) else { return raise };
         let mut attempt = attempts.remove(index);
-        attempt.ours = attempt.ours.map(|write| Write { to: raise.to, seen: true, ..write });
+        let unlaunched = attempt.nodes.saturating_sub(launched.len() as u32);
+        let to = attempt.ours.map_or(raise.to, |write| write.to - unlaunched);
+        attempt.ours = attempt.ours.map(|write| Write { to, seen: true, ..write });
         attempt.launched_directly(&tracked.group, launched);
         let void = attempt.split_off_void(launched.len() as u32);
-        self.raises.settle(&raise.group, at, attempt.nodes, raise.to);
+        self.raises.settle(&raise.group, at, attempt.nodes, to);
         if launched.is_empty() {
             self.raises.retract(&raise.group, at);
         }
@@ -137,24 +154,29 @@ impl State {
                 } else {
                     launched
                 };
-                self.raises.settle(&attempt.group, attempt.at, nodes, write.to);
+                self.raises.settle(
+                    &attempt.group,
+                    attempt.at,
+                    nodes.div_ceil(tracked.group.weight()),
+                    write.to,
+                );
             }
         }
     }
 
     /// A repair is made once, so that we don't fight whoever wants the group smaller.
-    fn end_repair(&mut self, group: &GroupId) {
+    fn end_repair(&mut self, repair: &Raise) {
         let attempts = self.scale_ups.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts);
         let writes = attempts
-            .filter(|attempt| attempt.group == *group)
+            .filter(|attempt| attempt.group == repair.group)
             .filter_map(|attempt| attempt.ours.as_mut());
-        writes.for_each(|write| write.repaired = true);
+        writes.for_each(|write| write.repaired |= write.to <= repair.to);
     }
 
     pub(super) fn rejected(&mut self, raise: &Raise, rejection: Rejection) {
         if raise.kind == WriteKind::Repair {
             if rejection != Rejection::TryAgain {
-                self.end_repair(&raise.group);
+                self.end_repair(&Raise { to: u32::MAX, ..raise.clone() });
             }
             return;
         }

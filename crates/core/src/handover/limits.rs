@@ -8,12 +8,14 @@ use crate::state::State;
 pub(super) fn cluster_room(
     state: &State,
     group: &NodeGroup,
-    failed: &NodeGroup,
+    failed: Option<&NodeGroup>,
     missing: u32,
 ) -> u32 {
     let limits = state.autoscaler.limits;
     let groups = || state.groups.values().map(|tracked| &*tracked.group);
-    let size = |group: &NodeGroup| f64::from(group.size.desired.max(group.size.live));
+    let size = |group: &NodeGroup| {
+        f64::from(group.size.desired.max(group.size.live).div_ceil(group.weight()))
+    };
     let room = |limit: Option<u32>, of_node: &dyn Fn(&ResourceList) -> f64, besides: f64| {
         let of = |group: &NodeGroup| {
             group.machines().first().map_or(0.0, |machine| of_node(&machine.capacity))
@@ -30,7 +32,11 @@ pub(super) fn cluster_room(
     // We can't count GPUs, so under a limit on them we buy only like for like.
     let gpus =
         match group.machines().first().filter(|machine| limits.gpus && machine.has_accelerators) {
-            Some(machine) if failed.machines().first() == Some(machine) => missing,
+            Some(machine)
+                if failed.and_then(|failed| failed.machines().first()) == Some(machine) =>
+            {
+                missing
+            }
             Some(_) => 0,
             None => u32::MAX,
         };

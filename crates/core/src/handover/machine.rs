@@ -62,17 +62,17 @@ pub enum HandoverOutcome {
     Declined(DeclineReason),
 }
 
-/// What came of a failed raise of this group.
-pub type Report = (GroupId, HandoverOutcome);
+/// What came of a failed raise of this group, or of pods that we held.
+pub type Report = (Option<GroupId>, HandoverOutcome);
 
 #[derive(Debug, Default)]
 pub enum StateMachine {
     #[default]
     Idle,
     Reading,
-    Saving(GroupId, Raise),
+    Saving(Option<GroupId>, Raise),
     /// With how often it has been sent.
-    Writing(GroupId, Raise, u8),
+    Writing(Option<GroupId>, Raise, u8),
 }
 
 impl StateMachine {

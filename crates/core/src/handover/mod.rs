@@ -20,4 +20,6 @@ pub use shared::SharedHolds;
 #[cfg(test)]
 mod hazards;
 #[cfg(test)]
+mod shapes;
+#[cfg(test)]
 mod tests;

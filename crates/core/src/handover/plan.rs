@@ -8,14 +8,15 @@ use crate::model::{
     Candidate, FailureClass, GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt,
 };
 use crate::pick::{GroupHealth, Picker, Ranked};
-use crate::state::{Attempt, GRACE, Outcome, ScaleUp, State};
+use crate::state::{Attempt, GRACE, Gap, Outcome, READ_LAG, ScaleUp, State};
 
-/// What to do for some pods that a failed raise has left without a node.
+/// What to do for a [`Gap`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlannedRaise {
     pub(super) scale_up: usize,
     pub(super) pods: PodSet,
-    pub failed: GroupId,
+    /// `None` for pods that we held.
+    pub failed: Option<GroupId>,
     /// The groups that it chooses among. The plan is only as good as our last read of them.
     pub involves: Vec<GroupId>,
     pub raise: Result<Raise, DeclineReason>,
@@ -23,81 +24,97 @@ pub struct PlannedRaise {
 
 /// `pending` is the cluster's unscheduled pods, where there is a cluster that we may read.
 pub fn next_raise(picker: Picker<'_>, pending: Option<&HashSet<PodKey>>) -> Option<PlannedRaise> {
-    let mut own =
-        picker.state.scale_ups.iter().enumerate().filter(|(_, scale_up)| !scale_up.adopted);
-    own.find_map(|(index, scale_up)| {
-        let mut taken = scale_up.declined.clone();
-        let attempts = scale_up.attempts.iter().rev();
-        let mut planners = attempts.map(|attempt| Planner { picker, scale_up, attempt });
-        let repair = planners
-            .clone()
-            .find_map(|planner| Some((planner.attempt, PodSet::new(), Ok(planner.repair()?))));
+    // Another process's raise is ours to repair once we have taken its place.
+    let is_ours = |(_, scale_up): &(_, &ScaleUp)| {
+        !scale_up.adopted || picker.state.asked_at > Some(scale_up.asked_at)
+    };
+    picker.state.scale_ups.iter().enumerate().filter(is_ours).find_map(|(index, scale_up)| {
+        let repair = scale_up.attempts.iter().rev().find_map(|attempt| {
+            Some((Some(attempt), PodSet::new(), Ok(repair(picker, scale_up, attempt)?)))
+        });
         let (attempt, pods, raise) = repair.or_else(|| {
-            planners.find_map(|planner| {
-                let pods = &planner.attempt.pods - &taken;
-                taken |= &planner.attempt.pods;
-                let missing = planner.due().filter(|_| !pods.is_empty())?;
-                match planner.plan(&pods, missing, pending) {
-                    Ok(found) => found.map(|(pods, raise)| (planner.attempt, pods, Ok(raise))),
-                    Err(reason) => Some((planner.attempt, pods, Err(reason))),
-                }
+            let planners = scale_up.gaps(picker.state).map(|gap| Planner { picker, scale_up, gap });
+            planners.filter(Planner::is_due).find_map(|planner| match planner.plan(pending) {
+                Ok(found) => found.map(|(pods, raise)| (planner.gap.attempt, pods, Ok(raise))),
+                Err(reason) => Some((planner.gap.attempt, planner.gap.pods, Err(reason))),
             })
         })?;
-        let failed = attempt.group.clone();
+        let failed = attempt.map(|attempt| attempt.group.clone());
         let options = scale_up.request.candidates.iter().map(|option| option.group.clone());
-        let mut involves: Vec<_> = options.filter(|group| *group != failed).collect();
-        involves.push(failed.clone());
+        let others = options.filter(|group| Some(group) != failed.as_ref());
+        let involves = others.chain(failed.clone()).collect();
         Some(PlannedRaise { scale_up: index, pods, failed, involves, raise })
+    })
+}
+
+/// Machines of ours that the size no longer covers are about to be terminated. If they are
+/// protected, cluster-autoscaler's next raises would launch nothing instead.
+fn repair(
+    Picker { state, settings, now }: Picker<'_>,
+    scale_up: &ScaleUp,
+    attempt: &Attempt,
+) -> Option<Raise> {
+    let write = attempt.ours.filter(|write| !write.unsent && !write.repaired && !write.void)?;
+    let size = state.group(&attempt.group)?.size;
+    let (from, to, group) = (size.desired, write.to.min(size.live), &attempt.group);
+    let due = from < to
+        && !settings.writes.is_read_only()
+        && now.after(attempt.at) < settings.launch_timeout
+        && (!scale_up.overtaken || state.groups.get(group)?.is_settled_at(now))
+        && state.scale_ups.iter().all(|scale_up| !scale_up.named.contains(group));
+    due.then(|| Raise {
+        group: group.clone(),
+        from,
+        to,
+        work: 0.0,
+        redo: true,
+        kind: WriteKind::Repair,
     })
 }
 
 struct Planner<'a> {
     picker: Picker<'a>,
     scale_up: &'a ScaleUp,
-    attempt: &'a Attempt,
+    gap: Gap<'a>,
 }
 
 impl Planner<'_> {
-    /// Machines of ours that the size no longer covers are about to be terminated. If they are
-    /// protected, cluster-autoscaler's next raises would launch nothing instead.
-    fn repair(&self) -> Option<Raise> {
-        let Self { picker: Picker { state, settings, now }, scale_up, attempt } = *self;
-        let write = attempt.ours.filter(|write| !write.unsent && !write.repaired && !write.void)?;
-        let size = state.group(&attempt.group)?.size;
-        let (from, to, group) = (size.desired, write.to.min(size.live), attempt.group.clone());
-        let due = from < to
-            && !settings.writes.is_read_only()
-            && now.after(attempt.at) < settings.launch_timeout
-            && (!scale_up.overtaken || state.groups.get(&group)?.is_settled_at(now))
-            && state.scale_ups.iter().all(|scale_up| !scale_up.named.contains(&group));
-        due.then_some(Raise { group, from, to, work: 0.0, redo: true, kind: WriteKind::Repair })
-    }
-
-    /// The attempt's missing nodes, once the cloud can't be expected to bring them.
-    fn due(&self) -> Option<u32> {
-        let tracked = self.picker.state.groups.get(&self.attempt.group)?;
-        let missing = self.attempt.missing(&tracked.group, self.picker.state.ready.as_ref());
-        let hopeless = || match self.attempt.outcome {
-            Outcome::Failed { .. } if self.attempt.is_void() => true,
+    /// Whether the cloud can no longer be expected to bring the missing nodes.
+    fn is_due(&self) -> bool {
+        let Some(attempt) = self.gap.attempt else { return true };
+        match attempt.outcome {
+            // It has had its time, or left nothing to try again.
+            Outcome::Failed { class: FailureClass::Unknown, .. } if attempt.replaces => true,
+            Outcome::Failed { .. } if attempt.is_void() => true,
             Outcome::Failed { at, class, .. } if self.picker.now.after(at) < GRACE => {
-                let (exclusion, _) = self.picker.launch_evidence(tracked, missing);
-                class != FailureClass::Transient && exclusion.is_some()
+                let Some(tracked) = self.picker.state.groups.get(&attempt.group) else {
+                    return false;
+                };
+                // A read of the group that is older than the failure would make too many seem missing.
+                let unseen = tracked.last_failure.as_ref().is_some_and(|failure| {
+                    failure.diagnosis.launched as usize > attempt.arrivals(&tracked.group).count()
+                        && tracked.read_at < failure.at.plus(READ_LAG)
+                });
+                let (exclusion, _) = self.picker.launch_evidence(tracked, self.gap.missing);
+                class != FailureClass::Transient && exclusion.is_some() && !unseen
             }
             _ => true,
-        };
-        (missing > 0 && hopeless()).then_some(missing)
+        }
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        self.gap.attempt.map(|attempt| attempt.outcome)
     }
 
     /// `Ok(None)` is "not yet".
     fn plan(
         &self,
-        pods: &PodSet,
-        missing: u32,
         pending: Option<&HashSet<PodKey>>,
     ) -> Result<Option<(PodSet, Raise)>, DeclineReason> {
-        let Self { picker: picker @ Picker { state, settings, now }, scale_up, attempt } = *self;
-        let request = &scale_up.request;
-        let redo = matches!(attempt.outcome, Outcome::Withdrawn { .. });
+        let Self { picker: picker @ Picker { state, settings, now }, scale_up, .. } = *self;
+        let (request, &Gap { attempt, ref pods, missing, share, .. }) =
+            (&scale_up.request, &self.gap);
+        let redo = matches!(self.outcome(), Some(Outcome::Withdrawn { .. }));
         let waiting =
             pods & request.pods_where(|pod| pending.is_none_or(|all| all.contains(&pod.key)));
         let allowance =
@@ -111,24 +128,21 @@ impl Planner<'_> {
             return Err(DeclineReason::OldRequest);
         } else if waiting.is_empty() {
             return Err(DeclineReason::PodsGone);
-        } else if redo && attempt.ours.is_some_and(|write| write.redo) {
+        } else if redo && attempt.and_then(|attempt| attempt.ours).is_some_and(|write| write.redo) {
             return Err(DeclineReason::ResetTwice);
         } else if allowance == 0 {
             return Err(DeclineReason::HourlyCap);
         }
 
-        // The part of any of these pods' work that is both paid for and missing.
-        let share = attempt.work / request.work(&attempt.pods) * f64::from(missing)
-            / f64::from(attempt.nodes);
         let work_for = |hosted: &PodSet| {
             (request.work(&(hosted & pods)) * share).min(request.work(&(hosted & &waiting)))
         };
-        let failed = state.group(&attempt.group).ok_or(DeclineReason::NoTarget)?;
+        let failed = attempt.and_then(|attempt| state.group(&attempt.group));
         let (zonal, mut limited) = (request.pods_where(|pod| pod.zonal), false);
         let candidates = request.candidates.iter().filter_map(|option| {
             let group = state.group(&option.group)?;
             let mut hosted = &option.pods & pods;
-            if group.zones != failed.zones {
+            if failed.is_none_or(|failed| group.zones != failed.zones) {
                 hosted -= &zonal;
             }
             let needed = nodes_for(work_for(&hosted), option, request);
@@ -152,13 +166,20 @@ impl Planner<'_> {
         let (from, kind) =
             (target.group.size.desired, picker.write_kind(&best.group, best.nodes, scale_up));
         let work = work_for(&best.pods);
-        let raise = Raise { from, to: from + best.nodes, work, redo, kind, group: best.group };
+        let raise = Raise {
+            from,
+            to: from + best.nodes * target.group.weight(),
+            work,
+            redo,
+            kind,
+            group: best.group,
+        };
         let ready = target.is_settled_at(now) && !self.has_write_in_flight(&raise.group);
         Ok(ready.then_some((best.pods, raise)))
     }
 
     fn choose(&self, mut ranking: Vec<Ranked>) -> Option<Ranked> {
-        let Self { picker: picker @ Picker { state, settings, .. }, scale_up, attempt } = *self;
+        let Self { picker: picker @ Picker { state, settings, .. }, scale_up, .. } = *self;
         // A new size that fails stays in force. With one such raise of ours for these pods, spot's
         // return costs no more spare nodes of ours than they needed.
         // So may the rest of a direct launch that fills partly, and that then counts as the one.
@@ -167,7 +188,10 @@ impl Planner<'_> {
         });
         let may_linger = !filled_partly
             && state.lingering_nodes() < settings.handover.lingering_nodes
-            && scale_up.attempts.iter().all(|attempt| state.lingering(attempt) == 0);
+            && scale_up
+                .attempts
+                .iter()
+                .all(|attempt| !attempt.spot || state.lingering(attempt) == 0);
         let would_linger = |option: &Ranked| {
             option.is_spot()
                 && (filled_partly
@@ -185,7 +209,7 @@ impl Planner<'_> {
                 && (may_linger || !would_linger(option))
         });
         // Another failure of this kind would be ours, and would linger as long.
-        if matches!(attempt.outcome, Outcome::Failed { lingers: true, .. })
+        if matches!(self.outcome(), Some(Outcome::Failed { lingers: true, .. }))
             && !ranking.iter().all(Ranked::is_spot)
         {
             ranking.retain(|option| !would_linger(option));
@@ -193,12 +217,14 @@ impl Planner<'_> {
         picker.winners(ranking, &scale_up.request).into_iter().next()
     }
 
-    /// How far the option's group may be raised, if at all.
+    /// By how many nodes the option's group may be raised, if at all.
     fn room(&self, option: &Candidate) -> Option<u32> {
         let group = self.picker.state.group(&option.group)?;
         let failed =
             |one: &Attempt| one.group == group.id && matches!(one.outcome, Outcome::Failed { .. });
-        if group.size.weighted
+        // Sized in vCPUs or memory, with nothing to say what a machine adds.
+        let unweighed = group.size.weighted && group.machines().iter().all(|one| one.weight == 1);
+        if unweighed
             || group.instances.is_none()
             || !RaiseRule::under(&self.picker.state.autoscaler).allows(group)
             || self.scale_up.refused.contains(&group.id)
@@ -211,7 +237,7 @@ impl Planner<'_> {
             // It offers no more than fits under its own maximum, so that is at least this.
             None => self.scale_up.sizes.get(&group.id)?.saturating_add(option.nodes),
         };
-        Some(its_max.min(group.size.max).saturating_sub(group.size.desired))
+        Some(its_max.min(group.size.max).saturating_sub(group.size.desired) / group.weight())
     }
 
     /// Sizes are absolute, so a write of ours could undo one that no read has shown yet.

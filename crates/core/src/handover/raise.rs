@@ -7,7 +7,7 @@ use displaydoc::Display;
 use fnv::FnvHasher;
 use strum::{IntoStaticStr, VariantNames};
 
-use crate::model::{GroupId, InstanceId, NodeGroup, TimestampExt, Zone};
+use crate::model::{GroupId, NodeGroup, TimestampExt, Zone};
 use crate::pick::Picker;
 use crate::state::{GroupState, ScaleUp};
 
@@ -70,6 +70,7 @@ impl Picker<'_> {
         let refusals = [self.state.launch_denied_at, tracked.launch_refused_at];
         self.settings.handover.launch_instances
             && tracked.group.launches_directly
+            && !tracked.group.size.weighted
             && refusals.into_iter().flatten().all(|at| self.now.after(at) >= TRY_AGAIN_AFTER)
     }
 
@@ -94,10 +95,7 @@ impl Picker<'_> {
 /// The emptiest zone, if it can take these nodes and stay within one of the next. AWS would even
 /// a wider gap out by terminating machines.
 fn even_zone(group: &NodeGroup, nodes: u32) -> Option<Zone> {
-    let count = |zone: &Zone| {
-        let is_there = |id: &&InstanceId| id.as_ref().split('/').any(|part| part == zone.as_ref());
-        group.instances.iter().flatten().filter(is_there).count() as u32
-    };
+    let count = |zone| group.instances.iter().flatten().filter(|id| id.is_in(zone)).count() as u32;
     let mut zones: Vec<_> = group.zones.iter().map(|zone| (count(zone), zone)).collect();
     zones.sort();
     let (&(fewest, zone), rest) = zones.split_first()?;

@@ -20,8 +20,7 @@ pub enum RaiseRule {
 impl RaiseRule {
     pub fn under(autoscaler: &AutoscalerInfo) -> Self {
         let because = match autoscaler.release {
-            _ if autoscaler.can_be_steered() => return Self::AnyGroup,
-            _ if autoscaler.honours_holds() => "--balance-similar-node-groups is on",
+            _ if autoscaler.honours_holds() => return Self::AnyGroup,
             Some(_) => "cluster-autoscaler is older than 1.32",
             None => "cluster-autoscaler's release is unknown; set --autoscaler-version",
         };

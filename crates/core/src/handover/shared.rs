@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ScaleUpRequest, TimestampExt};
+use crate::model::{PodSet, ScaleUpRequest, TimestampExt};
 use crate::state::{Attempt, Raises, ScaleUp, State};
 
 /// Keeps them well within a config map's megabyte. The newest raises come first.
@@ -57,6 +57,7 @@ impl SharedHolds {
                 candidates: Vec::new(),
             }),
             sizes: [].into(),
+            held: PodSet::new(),
             attempts: scale_up.attempts.iter().filter(|attempt| holds(attempt)).cloned().collect(),
             adopted: true,
             ..scale_up.clone()

@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use super::*;
 use crate::engine::EngineEvent;
 use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, request, spot};
-use crate::model::{AutoscalerInfo, CallOutcome, LaunchFailure, Release};
+use crate::model::{AutoscalerInfo, Balancing, CallOutcome, LaunchFailure, Release};
 use crate::settings::WriteMode;
 
 pub(super) fn two_groups() -> Scene {
@@ -217,13 +217,16 @@ fn a_group_just_named_is_not_raised_until_that_write_shows_or_clearly_wont() {
 #[test]
 fn where_an_overwrite_cannot_be_prevented_only_empty_or_protected_groups_are_raised() {
     let old = AutoscalerInfo { release: Some(Release(31)), ..AutoscalerInfo::default() };
-    let balancing =
-        AutoscalerInfo { release: Some(Release(36)), balances: true, ..AutoscalerInfo::default() };
+    let balancing = AutoscalerInfo {
+        release: Some(Release(36)),
+        balancing: Some(Balancing::default()),
+        ..AutoscalerInfo::default()
+    };
     let by_its_bytes = AutoscalerInfo { sends_bytes: true, ..AutoscalerInfo::default() };
     for (autoscaler, protected, raise) in [
         (old.clone(), false, ""),
         (old, true, "od 1→3"),
-        (balancing, false, ""),
+        (balancing, false, "od 1→3"),
         (AutoscalerInfo::default(), false, ""),
         (by_its_bytes, false, "od 1→3"),
     ] {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{GroupId, Node, Taint, Timing, is_accelerator};
+use super::{Balancing, GroupId, Node, Taint, Timing, is_accelerator};
 
 /// Cluster-autoscaler writes right after our reply, with retries. After this, no write is coming.
 pub const WRITE_WINDOW: Duration = Duration::from_secs(20);
@@ -30,8 +30,8 @@ pub struct AutoscalerInfo {
     pub release: Option<Release>,
     /// Its last request used the byte fields, which came with 1.34.2.
     pub sends_bytes: bool,
-    /// It is known to spread a scale-up over groups that we left out of the reply.
-    pub balances: bool,
+    /// `None` unless it is known to split a scale-up over similar groups.
+    pub balancing: Option<Balancing>,
     /// It reads our ranking from a config map instead.
     pub never_asks: bool,
     /// Maximum sizes that override the cloud's; `None` unless its command line has been read.
@@ -72,11 +72,6 @@ impl AutoscalerInfo {
     /// Whether it is known to count nodes that it didn't ask for as upcoming.
     pub fn counts_our_nodes(&self) -> bool {
         self.release.is_some_and(Release::counts_others_nodes)
-    }
-
-    /// Whether our replies can keep it from writing to a group.
-    pub fn can_be_steered(&self) -> bool {
-        self.honours_holds() && !self.balances
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{AutoscalerFlags, ClusterLimits, GroupId, Release, parse_duration};
+use super::{AutoscalerFlags, Balancing, ClusterLimits, GroupId, Release, parse_duration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandLine {
@@ -42,12 +42,14 @@ impl CommandLine {
         self.image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
     }
 
-    pub fn balances(&self) -> bool {
+    pub fn balancing(&self) -> Option<Balancing> {
         let mut values =
             self.words.iter().filter_map(|word| word.strip_prefix("--balance-similar-node-groups"));
-        values
-            .next_back()
-            .is_some_and(|value| !matches!(&*value.to_lowercase(), "=false" | "=f" | "=0"))
+        let on = !matches!(&*values.next_back()?.to_lowercase(), "=false" | "=f" | "=0");
+        on.then(|| Balancing {
+            labels: self.all(&["--balancing-label"]),
+            ignored_labels: self.all(&["--balancing-ignore-label"]),
+        })
     }
 
     /// One that can't be read, as where it comes from a variable, keeps its default.
@@ -127,12 +129,12 @@ mod tests {
             ["sh", "-c", "ca --nodes=0:5:a --nodes '1:9:b' --balance-similar-node-groups"],
         );
         assert_eq!(
-            (shell.balances(), shell.maxima()),
+            (shell.balancing().is_some(), shell.maxima()),
             (true, Some([("a".into(), 5), ("b".into(), 9)].into()))
         );
         let indirect =
             CommandLine::new("", ["--balance-similar-node-groups=false", "--nodes=0:$(MAX):a"]);
-        assert_eq!((indirect.balances(), indirect.maxima()), (false, None));
+        assert_eq!((indirect.balancing().is_some(), indirect.maxima()), (false, None));
     }
 
     #[test]

@@ -58,11 +58,22 @@ pub struct Diagnosis {
     pub instance_type: Option<InstanceType>,
     pub zone: Option<Zone>,
     pub subnet: Option<Subnet>,
+    /// The machines that the same report shows to have launched at about that time.
+    #[serde(skip)]
+    pub launched: u32,
 }
 
 impl Diagnosis {
     pub fn new(class: FailureClass, reach: ScopeKind) -> Self {
-        Self { class, reach, market: None, instance_type: None, zone: None, subnet: None }
+        Self {
+            class,
+            reach,
+            market: None,
+            instance_type: None,
+            zone: None,
+            subnet: None,
+            launched: 0,
+        }
     }
 }
 

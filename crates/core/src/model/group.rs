@@ -28,6 +28,9 @@ pub struct NodeGroup {
     pub size: Size,
     /// The live machines; `None` where they could not be listed.
     pub instances: Option<BTreeSet<InstanceId>>,
+    /// Healthy machines that the group itself is terminating, as in an upgrade or a scale-in.
+    #[serde(skip)]
+    pub retiring: Vec<InstanceId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Tags,
 }
@@ -46,6 +49,7 @@ impl NodeGroup {
             launches_directly: false,
             size,
             instances: None,
+            retiring: Vec::new(),
             tags,
         }
     }
@@ -56,6 +60,11 @@ impl NodeGroup {
 
     pub fn machines(&self) -> &[InstanceTypeInfo] {
         self.launch.as_ref().map_or(&[], |launch| &launch.machines)
+    }
+
+    /// What a node of the type that cluster-autoscaler counts in adds to its size.
+    pub fn weight(&self) -> u32 {
+        self.machines().first().map_or(1, |machine| machine.weight.max(1))
     }
 
     /// Each machine in each zone.
@@ -105,6 +114,10 @@ impl Size {
     /// Machines beyond the desired size, as during zone rebalancing.
     pub fn surplus(self) -> u32 {
         self.live.saturating_sub(self.desired)
+    }
+
+    pub fn is_below_minimum(self) -> bool {
+        self.live < self.min
     }
 
     /// The machines that the cloud is still trying to launch.

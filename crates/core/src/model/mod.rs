@@ -7,6 +7,7 @@
 //! of [`Node`]s and [`Pod`]s, and recorded in each node's [`NodeMarks`].
 
 mod autoscaler;
+mod balancing;
 mod call;
 mod command_line;
 mod failure;
@@ -26,6 +27,7 @@ mod text;
 mod time;
 
 pub use autoscaler::*;
+pub use balancing::*;
 pub use call::*;
 pub use command_line::*;
 pub use failure::*;

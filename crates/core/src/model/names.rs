@@ -52,3 +52,9 @@ names! {
     /// An address range that machines launch into.
     Subnet;
 }
+
+impl InstanceId {
+    pub fn is_in(&self, zone: &Zone) -> bool {
+        self.0.split('/').any(|part| part == zone.as_ref())
+    }
+}

@@ -41,6 +41,10 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == key)
     }
 
+    pub fn is_cordoned(&self) -> bool {
+        self.has_taint("node.kubernetes.io/unschedulable")
+    }
+
     /// Cluster-autoscaler has found it unneeded.
     pub fn is_unneeded(&self) -> bool {
         self.has_taint("DeletionCandidateOfClusterAutoscaler")

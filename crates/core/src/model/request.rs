@@ -9,7 +9,7 @@ use std::time::Duration;
 use fnv::FnvHasher;
 use serde::{Deserialize, Serialize};
 
-use super::{GroupId, is_default};
+use super::{Balancing, GroupId, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUpRequest {
@@ -24,6 +24,24 @@ pub type PodSet = roaring::RoaringBitmap;
 impl ScaleUpRequest {
     pub fn candidate(&self, group: &GroupId) -> Option<&Candidate> {
         self.candidates.iter().find(|candidate| candidate.group == *group)
+    }
+
+    /// These groups, and those on offer that cluster-autoscaler may raise along with any of them.
+    pub fn with_similar(
+        &self,
+        mut groups: Vec<GroupId>,
+        balancing: Option<&Balancing>,
+    ) -> Vec<GroupId> {
+        let Some(balancing) = balancing else { return groups };
+        let (given, others): (Vec<_>, Vec<_>) =
+            self.candidates.iter().partition(|option| groups.contains(&option.group));
+        let similar = others.into_iter().filter(|other| {
+            given
+                .iter()
+                .any(|one| balancing.are_similar(&one.template.labels, &other.template.labels))
+        });
+        groups.extend(similar.map(|option| option.group.clone()));
+        groups
     }
 
     pub fn pods_in<'a>(&'a self, set: &'a PodSet) -> impl Iterator<Item = &'a PendingPod> {
@@ -42,6 +60,16 @@ impl ScaleUpRequest {
     pub fn placed_by(&self, groups: &[GroupId]) -> PodSet {
         let candidates = self.candidates.iter().filter(|one| groups.contains(&one.group));
         candidates.fold(PodSet::new(), |all, one| all | &one.pods)
+    }
+
+    /// What the fullest node of the group's option would host, if its pods are alike.
+    pub fn work_per_node(&self, group: &GroupId) -> Option<f64> {
+        let option = self.candidate(group)?;
+        let pods = option.pods.len().max(1);
+        Some(
+            self.work(&option.pods) / pods as f64
+                * pods.div_ceil(option.nodes.max(1).into()) as f64,
+        )
     }
 
     /// The pending work in `set`, in vCPU equivalents.

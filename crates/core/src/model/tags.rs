@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HourlyPrice, parse_percent, sanitize};
+use super::{HourlyPrice, Labels, parse_percent, sanitize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,12 +17,18 @@ pub struct Tags {
     pub returns: Option<bool>,
     /// Why tags of ours were ignored.
     pub mistakes: Vec<String>,
+    /// What the tags tell cluster-autoscaler of its nodes' labels.
+    #[serde(skip)]
+    pub labels: Labels,
 }
 
 impl Tags {
     pub fn read<'a>(tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut read = Self::default();
         for (key, value) in tags {
+            if let Some(label) = template_label(key) {
+                read.labels.insert(label, value.to_owned());
+            }
             if let Some(Err(fix)) = name(key).map(|name| read.set(&name, value.trim())) {
                 read.mistakes.push(sanitize(&format!("the tag {key}={value} is ignored: {fix}")));
             }
@@ -52,6 +58,19 @@ impl Tags {
         }
         Ok(())
     }
+}
+
+fn template_label(key: &str) -> Option<String> {
+    let azure = || {
+        Some(
+            key.strip_prefix("k8s.io_cluster-autoscaler_node-template_label_")?
+                .replace('_', "/")
+                .replace("~2", "_"),
+        )
+    };
+    key.strip_prefix("k8s.io/cluster-autoscaler/node-template/label/")
+        .map(str::to_owned)
+        .or_else(azure)
 }
 
 /// Azure allows no slash in a key, and GCP no dot either.

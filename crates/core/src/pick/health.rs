@@ -9,11 +9,13 @@ use strum::IntoStaticStr;
 use super::pricing::outbid;
 use super::{Basis, NodePrice, Picker};
 use crate::model::{
-    CapacityType, FailureClass, GroupId, HourlyPrice, InstanceTypeInfo, NodeGroup, Pool, Scope,
-    TimestampExt, brief,
+    Candidate, CapacityType, FailureClass, GroupId, HourlyPrice, InstanceTypeInfo, NodeGroup, Pool,
+    Scope, TimestampExt, brief,
 };
 use crate::state::GroupState;
 
+/// Within this time the cloud replaces lost machines, or reports that it can't.
+const RECLAIMED_FOR: Duration = Duration::from_mins(3);
 const FORECAST_LASTS: Duration = Duration::from_hours(1);
 
 /// Longer than a discovery round takes, even while throttled.
@@ -58,6 +60,8 @@ pub enum Exclusion {
     BackedOff { scope: Scope, class: FailureClass, until: Timestamp },
     /// stuck below its desired size, and still failing
     Stuck { until: Timestamp },
+    /// has just lost machines, and has yet to replace them
+    Reclaimed { until: Timestamp },
     /// its price cap of {cap} is under the market's {market}
     CapUnderMarket { cap: f64, market: f64 },
     /// {0}
@@ -69,7 +73,9 @@ impl Exclusion {
     pub fn severity(&self) -> (u8, Option<Timestamp>) {
         match self {
             Self::OverCeiling { .. } => (0, None),
-            Self::BackedOff { until, .. } | Self::Stuck { until } => (1, Some(*until)),
+            Self::BackedOff { until, .. } | Self::Stuck { until } | Self::Reclaimed { until } => {
+                (1, Some(*until))
+            }
             Self::CapUnderMarket { .. } => (2, None),
             Self::Suspended(_) => (3, None),
         }
@@ -87,11 +93,15 @@ impl GroupHealth {
 }
 
 impl Picker<'_> {
-    /// The health of a group for `nodes` more at this price, and the risk, from 0 to 1, of trying it.
-    pub(super) fn health(self, id: &GroupId, nodes: u32, price: NodePrice) -> (GroupHealth, f64) {
+    /// The health of an option's group at this price, and the risk, from 0 to 1, of trying it.
+    pub(super) fn health(self, option: &Candidate, price: NodePrice) -> (GroupHealth, f64) {
+        let (id, nodes) = (&option.group, option.nodes);
         let (tracked, estimated) = (self.state.groups.get(id), price.basis == Basis::Estimated);
+        // With no pods it stands for whatever may be asked of the group.
+        let asked = (!option.pods.is_empty()).then_some(nodes);
         let (exclusion, risk) =
-            tracked.map(|of| self.launch_evidence(of, nodes)).unwrap_or_default();
+            tracked.map(|of| self.evidence(of, nodes, asked)).unwrap_or_default();
+        let exclusion = exclusion.or_else(|| self.reclaimed(tracked?));
         let ceiling = self.settings.ceiling.map(HourlyPrice::get);
         let ceiling = ceiling.filter(|ceiling| !estimated && price.hourly > *ceiling);
         let unread = estimated && tracked.is_none_or(|tracked| tracked.group.launch.is_none());
@@ -101,6 +111,12 @@ impl Picker<'_> {
             None => self.doubt(id).map_or(GroupHealth::Healthy, GroupHealth::Unverified),
         };
         (health, risk)
+    }
+
+    fn reclaimed(self, GroupState { group, losses, .. }: &GroupState) -> Option<Exclusion> {
+        let until = losses.latest?.plus(RECLAIMED_FOR);
+        (self.now < until && group.buys(CapacityType::Spot) && group.size.shortfall() > 0)
+            .then_some(Exclusion::Reclaimed { until })
     }
 
     fn doubt(self, id: &GroupId) -> Option<Doubt> {
@@ -118,6 +134,10 @@ impl Picker<'_> {
     /// What stands against `nodes` more. Every market that they need must have one usable pool:
     /// a cloud tries a group's other types and zones, but never swaps spot for on-demand.
     pub fn launch_evidence(self, of: &GroupState, nodes: u32) -> (Option<Exclusion>, f64) {
+        self.evidence(of, nodes, None)
+    }
+
+    fn evidence(self, of: &GroupState, nodes: u32, asked: Option<u32>) -> (Option<Exclusion>, f64) {
         let (Self { state, settings, now }, group) = (self, &of.group);
         let mut exclusions = vec![
             group.suspended.clone().map(Exclusion::Suspended),
@@ -142,10 +162,12 @@ impl Picker<'_> {
                 }
                 CapacityType::OnDemand => warned,
             };
-            let risks =
-                ways.iter().map(|&way| state.backoffs.risk(group, way, settings, now).max(warned));
+            let risks = ways
+                .iter()
+                .map(|&way| state.backoffs.risk(group, way, asked, settings, now).max(warned));
             risk += risks.sum::<f64>() / ways.len() as f64 * f64::from(share) / f64::from(nodes);
-            let blocks: Option<Vec<_>> = ways.iter().map(|&way| self.block(group, way)).collect();
+            let blocks: Option<Vec<_>> =
+                ways.iter().map(|&way| self.block(group, way, asked)).collect();
             exclusions.push(blocks.and_then(|all| all.into_iter().min_by_key(Exclusion::severity)));
         }
         (exclusions.into_iter().flatten().max_by_key(Exclusion::severity), risk)
@@ -155,12 +177,13 @@ impl Picker<'_> {
         self,
         group: &NodeGroup,
         pool: Option<(&InstanceTypeInfo, &Pool)>,
+        asked: Option<u32>,
     ) -> Option<Exclusion> {
         let outbid =
             pool.and_then(|(machine, pool)| outbid(&self.state.prices, group, machine, pool));
         outbid.map(|(cap, market)| Exclusion::CapUnderMarket { cap, market }).or_else(|| {
             let (scope, backoff) =
-                self.state.backoffs.against(group, pool).max_by_key(|(_, b)| b.until)?;
+                self.state.backoffs.against(group, pool, asked).max_by_key(|(_, b)| b.until)?;
             (self.now < backoff.until).then(|| Exclusion::BackedOff {
                 scope: scope.clone(),
                 class: backoff.class,

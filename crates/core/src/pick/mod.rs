@@ -12,9 +12,11 @@ pub mod priorities;
 mod rank;
 mod ranked;
 mod reply;
+mod upcoming;
 
 pub use health::*;
 pub use picker::Picker;
 pub use pricing::{Basis, NodePrice};
 pub use ranked::*;
 pub use reply::Hold;
+pub use upcoming::Upcoming;

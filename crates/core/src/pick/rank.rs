@@ -90,7 +90,7 @@ impl Picker<'_> {
         let work = request.work(&candidate.pods);
         let size = (f64::from(candidate.template.capacity) / 1000.0).max(work / f64::from(nodes));
         let price = Pricer { state, settings, candidate, size }.node_price();
-        let (health, risk) = self.health(&candidate.group, nodes, price);
+        let (health, risk) = self.health(candidate, price);
         let group = state.group(&candidate.group).filter(|group| group.launch.is_some());
         let mut split = group.into_iter().flat_map(|group| group.split(group.size.desired, nodes));
 

@@ -48,7 +48,7 @@ pub enum Demotion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, Display, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum HoldCause {
-    /// nodes that we raised for these pods are on their way
+    /// nodes for these pods are on their way
     NodesComing,
     /// cluster-autoscaler could write a stale size over a raise of ours
     JustRaised,

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Demotion, GroupHealth, HoldCause, Picker, Ranked};
-use crate::model::{PodKey, PodSet, ScaleUpRequest, TimestampExt};
-use crate::state::{Attempt, GRACE, Outcome, State};
+use super::{Demotion, GroupHealth, HoldCause, Picker, Ranked, Upcoming};
+use crate::model::{GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt};
+use crate::state::{Attempt, Outcome};
 
 /// New pods wait this long behind held ones at most.
 const MIXED_HOLD: Duration = Duration::from_secs(90);
@@ -26,21 +26,37 @@ impl Picker<'_> {
         self,
         ranking: &mut [Ranked],
         request: &ScaleUpRequest,
+        upcoming: &Upcoming,
     ) -> Result<Vec<Ranked>, Hold> {
-        let (Self { state, settings, now }, covered) = (self, self.covered_pods());
+        let Self { state, settings, now } = self;
         let can_hold = state.autoscaler.honours_holds();
         let real = request.pods_where(|pod| !pod.placeholder);
         let provided_for = LazyCell::new(|| self.placeholders_provided_for());
+        let unknown = |group: &GroupId| {
+            state.raises.unknown_to_autoscaler(group, &state.autoscaler.flags, now)
+        };
+        let mut guarded = HashMap::new();
+        for (group, (_, until)) in
+            ranking.iter().filter_map(|one| Some((&one.group, unknown(&one.group)?)))
+        {
+            for similar in
+                request.with_similar(vec![group.clone()], state.autoscaler.balancing.as_ref())
+            {
+                guarded
+                    .entry(similar)
+                    .and_modify(|latest| *latest = until.max(*latest))
+                    .or_insert(until);
+            }
+        }
         let mut first_hold = None;
         for option in ranking.iter_mut() {
-            let coming = self.coming(option, request, &covered).filter(|until| now < *until);
-            let raised =
-                state.raises.unknown_to_autoscaler(&option.group, &state.autoscaler.flags, now);
+            let coming = self.coming(option, request, &upcoming.held).filter(|until| now < *until);
+
             // With no way to hold, the least harm is for it to write, from its stale cache, a size that
             // is at least ours.
             if !can_hold
                 && coming.is_some()
-                && raised.is_some_and(|(ours, _)| ours <= option.nodes)
+                && unknown(&option.group).is_some_and(|(ours, _)| ours <= option.nodes)
                 && option.is_usable()
             {
                 return Ok(vec![option.clone()]);
@@ -55,7 +71,7 @@ impl Picker<'_> {
                     || request.pods_in(&option.pods).any(|pod| provided_for.contains(&pod.key)));
             let holds = [
                 (HoldCause::NodesComing, coming.filter(|_| can_hold)),
-                (HoldCause::JustRaised, raised.map(|(_, until)| until)),
+                (HoldCause::JustRaised, guarded.get(&option.group).copied()),
                 (HoldCause::WaitingForSpot, waiting.flatten()),
                 (HoldCause::Placeholders, unwanted.then(|| now.plus(settings.reserve_timeout()))),
             ];
@@ -78,8 +94,8 @@ impl Picker<'_> {
         }
     }
 
-    /// Until when the option is held for pods that we have bought nodes for. It is taken whole, so
-    /// any other pods in it wait too, but not for long.
+    /// Until when the option is held for pods whose nodes are coming. It is taken whole, so any other
+    /// pods in it are held too. If we can't buy for those ourselves, they don't wait for long.
     fn coming(
         self,
         option: &Ranked,
@@ -128,58 +144,6 @@ impl Picker<'_> {
             joining.flat_map(|attempt| scale_up.request.pods_in(&attempt.pods))
         });
         pods.filter(|pod| pod.placeholder).map(|pod| pod.key).collect()
-    }
-
-    /// The pods that a raise of ours is for and that cluster-autoscaler might buy for again.
-    fn covered_pods(self) -> HashMap<PodKey, Timestamp> {
-        let mut covered = HashMap::new();
-        for scale_up in self.state.scale_ups.iter() {
-            for attempt in scale_up.attempts.iter().filter(|attempt| attempt.ours.is_some()) {
-                let given_up = attempt.pods.is_subset(&scale_up.declined);
-                let until = self.covers_until(attempt, given_up).max(self.swapped_until(attempt));
-                if let Some(until) = until.filter(|until| self.now < *until) {
-                    let pods = &attempt.pods - &scale_up.superseded;
-                    covered.extend(scale_up.request.pods_in(&pods).map(|pod| (pod.key, until)));
-                }
-            }
-        }
-        covered
-    }
-
-    /// The scheduler may give a raise's nodes to the pods of another that is still coming. Its own
-    /// pods then wait for that one's nodes.
-    fn swapped_until(self, attempt: &Attempt) -> Option<Timestamp> {
-        let Outcome::Filled { at } = attempt.outcome else { return None };
-        let overlapping =
-            self.state.scale_ups.attempts().filter(|other| other.ours.is_some() && other.at <= at);
-        overlapping.filter_map(|other| self.covers_until(other, true)).max()
-    }
-
-    fn covers_until(self, attempt: &Attempt, given_up: bool) -> Option<Timestamp> {
-        let State { autoscaler, raises, ready, .. } = self.state;
-        let limit = if autoscaler.counts_our_nodes() && !attempt.is_void() {
-            raises.unknown_to_autoscaler(&attempt.group, &autoscaler.flags, self.now)?.1
-        } else {
-            attempt.deadline(
-                self.state.group(&attempt.group)?,
-                self.state.nodes(),
-                self.settings.launch_timeout,
-            )
-        };
-        let progress = attempt.progress(self.state.group(&attempt.group)?, ready.as_ref());
-        let booting =
-            progress.launched > progress.ready || ready.is_none() && progress.launched > 0;
-        match attempt.outcome {
-            Outcome::Pending => Some(limit),
-            _ if booting => Some(limit),
-            Outcome::Filled { at } => {
-                Some(at.plus(autoscaler.flags.sees_nodes_within()).min(limit))
-            }
-            // The next raise is about to follow.
-            Outcome::Failed { at, .. } | Outcome::Withdrawn { at } => {
-                (!given_up).then(|| at.plus(GRACE).min(limit))
-            }
-        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Cluster-autoscaler on AWS, as far as an expander can tell: it loops, acts on a cache, writes
 //! absolute sizes, and learns of a failed launch only when that cache is refreshed. Of its
-//! scale-down there is only the removal of empty nodes.
+//! scale-down there is only the removal of empty nodes, and of machines that never joined.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use super::world::Node;
 use super::{Actor, Event, Group, World};
 use crate::model::{
     AutoscalerFlags, Candidate, CapacityType, GroupId, PendingPod, Release, ScaleUpRequest, Size,
-    TimestampExt,
+    Template, TimestampExt,
 };
 use crate::state::CaGroupStatus;
 
@@ -23,6 +23,8 @@ const BACKOFF_RESET: Duration = Duration::from_hours(3);
 pub struct Autoscaler {
     release: Release,
     flags: AutoscalerFlags,
+    /// It splits a scale-up over the groups whose labels are the same.
+    pub balances: bool,
     next_scan: Timestamp,
     next_refresh: Timestamp,
     scaled_up_at: Timestamp,
@@ -44,12 +46,25 @@ struct View {
     backoff_until: Option<Timestamp>,
 }
 
+impl View {
+    /// Ends its own scale-up, if there is one, and backs the group off for it.
+    fn fail(&mut self, flags: &AutoscalerFlags, now: Timestamp) {
+        if self.requested_at.take().is_some() {
+            let recent =
+                self.failed_at.replace(now).is_some_and(|at| now.after(at) < BACKOFF_RESET);
+            self.backoffs = if recent { self.backoffs + 1 } else { 1 };
+            self.backoff_until = Some(now.plus(flags.node_group_backoff.delay(self.backoffs)));
+        }
+    }
+}
+
 impl Autoscaler {
     pub fn new(release: Release, flags: AutoscalerFlags, seed: u64, start: Timestamp) -> Self {
         let random = fastrand::Rng::with_seed(seed);
         Self {
             release,
             flags,
+            balances: false,
             next_scan: start,
             next_refresh: start,
             scaled_up_at: start,
@@ -75,6 +90,26 @@ impl Autoscaler {
         }
         self.scale_down(world, now);
         self.request(world, false, now).or_else(|| self.request(world, true, now))
+    }
+
+    /// Its next loop begins by then, as one does after a scale-up or a new pod.
+    #[cfg(test)]
+    pub fn wake(&mut self, at: Timestamp) {
+        self.next_scan = self.next_scan.min(at);
+    }
+
+    /// The machines of its open scale-ups, which 1.36 would not count after a restart.
+    #[cfg(test)]
+    pub fn awaited(&self, world: &World) -> u32 {
+        let open = |group: &&Group| {
+            self.groups.get(&group.id).is_some_and(|view| view.requested_at.is_some())
+        };
+        world
+            .groups
+            .iter()
+            .filter(open)
+            .map(|group| group.desired.saturating_sub(group.ready()))
+            .sum()
     }
 
     /// When a loop could next do anything, if the world stays as it is.
@@ -111,12 +146,21 @@ impl Autoscaler {
     fn scale_down(&mut self, world: &mut World, now: Timestamp) {
         for group in &mut world.groups {
             let live = group.live();
-            group.nodes.retain(|node| self.removes_at(node).is_none_or(|at| now < at));
+            let unregistered = |node: &Node| {
+                !node.ready && now.after(node.launched_at) >= self.flags.max_node_provision_time
+            };
+            let timed_out = group.nodes.iter().any(unregistered);
+            group.nodes.retain(|node| {
+                !unregistered(node) && self.removes_at(node).is_none_or(|at| now < at)
+            });
             let removed = live - group.live();
             if removed > 0 {
-                group.desired -= removed;
+                group.desired = group.desired.saturating_sub(removed);
                 let view = self.groups.entry(group.id.clone()).or_default();
                 view.desired = view.desired.saturating_sub(removed);
+                if timed_out {
+                    view.fail(&self.flags, now);
+                }
                 world.events.push((now, Event::Removed(group.id.clone())));
             }
         }
@@ -136,12 +180,34 @@ impl Autoscaler {
             Some([]) | None => self.random.choice(&request.candidates),
         };
         let Some(chosen) = chosen else { return };
-        let view = self.groups.entry(chosen.group.clone()).or_default();
-        view.desired += chosen.nodes;
         self.scaled_up_at = now;
-        (view.wrote_at, view.requested_at) = (Some(now), Some(now));
-        view.gives_up_at = Some(now.plus(self.flags.max_node_provision_time));
-        world.resize(&chosen.group, view.desired, Actor::Autoscaler, now);
+        for (id, nodes) in self.split(request, chosen) {
+            let view = self.groups.entry(id.clone()).or_default();
+            view.desired += nodes;
+            (view.wrote_at, view.requested_at) = (Some(now), Some(now));
+            view.gives_up_at = Some(now.plus(self.flags.max_node_provision_time));
+            world.resize(id, view.desired, Actor::Autoscaler, now);
+        }
+    }
+
+    /// Each node goes to the group that is then the smallest.
+    fn split<'a>(
+        &self,
+        request: &'a ScaleUpRequest,
+        chosen: &Candidate,
+    ) -> Vec<(&'a GroupId, u32)> {
+        let similar = request.candidates.iter().filter(|option| {
+            option.group == chosen.group || self.balances && option.template == chosen.template
+        });
+        let mut parts: Vec<_> = similar.map(|option| (&option.group, 0)).collect();
+        let size = |id| self.groups.get(id).map_or(0, |view| view.desired);
+        for _ in 0..chosen.nodes {
+            if let Some((_, nodes)) = parts.iter_mut().min_by_key(|(id, nodes)| size(*id) + nodes) {
+                *nodes += 1;
+            }
+        }
+        parts.retain(|(_, nodes)| *nodes > 0);
+        parts
     }
 
     fn refresh(&mut self, world: &World, now: Timestamp) {
@@ -177,13 +243,7 @@ impl Autoscaler {
                 (view.requested_at, view.gives_up_at) = (None, None);
             }
             if view.gives_up_at.take_if(|at| *at <= now).is_some() {
-                if view.requested_at.take().is_some() {
-                    let recent =
-                        view.failed_at.replace(now).is_some_and(|at| now.after(at) < BACKOFF_RESET);
-                    view.backoffs = if recent { view.backoffs + 1 } else { 1 };
-                    view.backoff_until =
-                        Some(now.plus(self.flags.node_group_backoff.delay(view.backoffs)));
-                }
+                view.fail(&self.flags, now);
                 (view.desired, view.wrote_at) = (live, Some(now));
                 world.resize(id, live, Actor::Autoscaler, now);
                 any = true;
@@ -206,17 +266,37 @@ impl Autoscaler {
                 hosts.filter(|group| !placeholder || group.pool.market == CapacityType::Spot);
             hosts.filter_map(|group| Some((group, self.groups.get(&group.id)?)))
         };
-        let counted = views()
-            .filter(|(_, view)| self.release.counts_others_nodes() || view.requested_at.is_some());
-        let upcoming = counted
-            .map(|(group, view)| view.desired.saturating_sub(group.ready()) * group.pods_per_node);
-        let unhelped = waiting.len().saturating_sub(upcoming.sum::<u32>() as usize) as u32;
+        let upcoming = |group: &Group, view: &View| {
+            let counted = self.release.counts_others_nodes() || view.requested_at.is_some();
+            u32::from(counted) * view.desired.saturating_sub(group.ready()) * group.pods_per_node
+        };
+        let zonal = waiting.first()?.spread;
+        let mut spread = zonal.then(|| world.spread());
+        let unhelped = if let Some(spread) = &mut spread {
+            let mut room = BTreeMap::new();
+            for (group, view) in views() {
+                let running = group.nodes.iter().map(|node| node.pods.len() as u32).sum::<u32>();
+                *room.entry(&group.pool.zone).or_default() +=
+                    upcoming(group, view) + group.ready() * group.pods_per_node - running;
+            }
+            spread.fill(room, waiting.len() as u32)
+        } else {
+            (waiting.len() as u32)
+                .saturating_sub(views().map(|(group, view)| upcoming(group, view)).sum())
+        };
         let open = views().filter(|(_, view)| view.backoff_until.is_none_or(|until| until <= now));
         let candidates = open.filter_map(|(group, view)| {
+            let hosted = spread
+                .as_ref()
+                .map_or(u32::MAX, |spread| spread.allows(&group.pool.zone))
+                .min(unhelped);
             let nodes =
-                unhelped.div_ceil(group.pods_per_node).min(group.max.saturating_sub(view.desired));
-            let pods = (0..unhelped.min(nodes * group.pods_per_node)).collect();
-            (nodes > 0).then(|| Candidate { pods, ..Candidate::new(group.id.clone(), nodes) })
+                hosted.div_ceil(group.pods_per_node).min(group.max.saturating_sub(view.desired));
+            (nodes > 0).then(|| Candidate {
+                pods: (0..hosted.min(nodes * group.pods_per_node)).collect(),
+                template: Template { labels: group.labels.clone(), capacity: 0 },
+                ..Candidate::new(group.id.clone(), nodes)
+            })
         });
         let candidates: Vec<_> = candidates.collect();
         if candidates.is_empty() {
@@ -225,8 +305,9 @@ impl Autoscaler {
         // Which pods it imagines on the upcoming nodes differs from loop to loop.
         let mut pending: Vec<_> = waiting.iter().map(|pod| pod.key).collect();
         self.random.shuffle(&mut pending);
-        let pod = |key| PendingPod { placeholder, ..PendingPod::new(key, POD_WORK) };
-        let pods = pending.into_iter().take(unhelped as usize).map(pod);
+        let pod = |key| PendingPod { placeholder, zonal, ..PendingPod::new(key, POD_WORK) };
+        let hosted = candidates.iter().map(|option| option.pods.len()).max().unwrap_or(0);
+        let pods = pending.into_iter().take(hosted as usize).map(pod);
         Some(ScaleUpRequest { pods: pods.collect(), candidates })
     }
 

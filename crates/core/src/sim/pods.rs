@@ -1,10 +1,11 @@
 //! Pods, all of one size.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{PodKey, TimestampExt};
+use crate::model::{PodKey, TimestampExt, Zone};
 
 /// What every pod asks for, in thousandths of a vCPU.
 pub const POD_WORK: u32 = 1500;
@@ -13,6 +14,8 @@ pub const POD_WORK: u32 = 1500;
 pub struct Pod {
     pub key: PodKey,
     pub part: Part,
+    /// It shares a `DoNotSchedule` spread over zones with all others that have this set.
+    pub spread: bool,
     /// When it was placed, or began to wait.
     pub since: Timestamp,
     /// What it had left to do then.
@@ -38,5 +41,27 @@ impl Pod {
     pub fn displaced(self, now: Timestamp) -> Option<Self> {
         let work = self.work.saturating_sub(now.after(self.since));
         (self.part == Part::Work).then_some(Self { since: now, work, ..self })
+    }
+}
+
+/// How many of the spread pods each zone has.
+pub struct Spread<'a>(pub BTreeMap<&'a Zone, u32>);
+
+impl Spread<'_> {
+    /// How many more the zone may take while the others get none.
+    pub fn allows(&self, zone: &Zone) -> u32 {
+        let others = self.0.iter().filter(|(other, _)| **other != zone).map(|(_, pods)| *pods);
+        others.min().map_or(u32::MAX, |fewest| (fewest + 1).saturating_sub(self.0[zone]))
+    }
+
+    /// Places up to `pods` in each zone's `room`, and returns how many are left.
+    pub fn fill(&mut self, mut room: BTreeMap<&Zone, u32>, mut pods: u32) -> u32 {
+        while let Some((zone, free)) =
+            room.iter_mut().find(|(zone, free)| pods > 0 && **free > 0 && self.allows(zone) > 0)
+        {
+            (*free, pods) = (*free - 1, pods - 1);
+            self.0.iter_mut().filter(|(one, _)| *one == zone).for_each(|(_, count)| *count += 1);
+        }
+        pods
     }
 }

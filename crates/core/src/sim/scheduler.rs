@@ -1,10 +1,11 @@
 //! The world's pods come and go, and each gets the first node with room.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::pods::{Part, Pod};
+use super::pods::{Part, Pod, Spread};
 use super::world::Node;
 use super::{Event, World};
 use crate::model::{CapacityType, PodKey, TaintEffect, TimestampExt};
@@ -33,7 +34,7 @@ impl World {
     pub fn new_pod(&mut self, part: Part, now: Timestamp) -> Pod {
         self.serial += 1;
         let key = PodKey::new(b"", &self.serial.to_le_bytes(), b"");
-        Pod { key, part, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
+        Pod { key, part, spread: false, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
     }
 
     /// The pod keeps its room for `grace`, and is replaced at once.
@@ -57,13 +58,39 @@ impl World {
         self.groups.iter_mut().flat_map(|group| &mut group.nodes)
     }
 
+    pub fn spread(&self) -> Spread<'_> {
+        let mut zones = BTreeMap::new();
+        for group in &self.groups {
+            let pods = group.nodes.iter().flat_map(|node| &node.pods).filter(|pod| pod.spread);
+            *zones.entry(&group.pool.zone).or_default() += pods.count() as u32;
+        }
+        Spread(zones)
+    }
+
+    fn schedule_spread(&mut self, now: Timestamp) {
+        while self.pending.first().is_some_and(|pod| pod.spread) {
+            let spread = self.spread();
+            let place = self.groups.iter().enumerate().find_map(|(index, group)| {
+                let has_room =
+                    |node: &Node| node.ready && node.pods.len() < group.pods_per_node as usize;
+                let node = group.nodes.iter().position(has_room)?;
+                (spread.allows(&group.pool.zone) > 0).then_some((index, node))
+            });
+            let Some((group, node)) = place else { return };
+            let pod = self.pending.remove(0);
+            self.events.push((now, Event::Placed(now.after(pod.since))));
+            self.groups[group].nodes[node].pods.push(Pod { since: now, ..pod });
+        }
+    }
+
     /// Work takes free room, on a softly tainted node only if it must, and then a placeholder's.
     pub(super) fn schedule(&mut self, now: Timestamp) {
         self.pending.retain(|pod| now < pod.deadline);
+        self.schedule_spread(now);
         for (taint, preempts) in
             [(None, false), (Some(TaintEffect::PreferNoSchedule), false), (None, true)]
         {
-            if self.pending.is_empty() {
+            if self.pending.first().is_none_or(|pod| pod.spread) {
                 break;
             }
             for group in &mut self.groups {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::pods::{POD_WORK, Pod};
 use crate::model::{
     CapacityType, Diagnosis, FailureClass, GroupId, HourlyPrice, InstanceId, InstanceTypeInfo,
-    Launch, LaunchFailure, Launched, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind, Size,
-    TimestampExt,
+    Labels, Launch, LaunchFailure, Launched, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind,
+    Size, TimestampExt,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,10 @@ pub struct Group {
     pub launches_directly: bool,
     /// How many machines it may have even while its pool is dry.
     pub room: u32,
+    /// So many of its next machines never join the cluster.
+    pub duds: u32,
+    /// Those of its nodes, as far as they decide which groups are balanced with each other.
+    pub labels: Labels,
     pub desired: u32,
     pub nodes: Vec<Node>,
     /// The latest few.
@@ -50,6 +54,7 @@ pub struct Group {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub id: InstanceId,
+    pub launched_at: Timestamp,
     pub ready_at: Timestamp,
     pub ready: bool,
     pub marks: NodeMarks,
@@ -108,6 +113,8 @@ pub struct World {
     /// Placeholders that wait for spot.
     pub unbound: Vec<Pod>,
     pub events: Vec<(Timestamp, Event)>,
+    /// How many machines, ever.
+    pub launched: u32,
     delays: Delays,
     pub(super) serial: u64,
 }
@@ -128,6 +135,8 @@ impl Group {
             max: 100,
             launches_directly: false,
             room: 0,
+            duds: 0,
+            labels: Labels::new(),
             desired: 0,
             nodes: Vec::new(),
             failures: Vec::new(),
@@ -174,6 +183,7 @@ impl World {
             pending: Vec::new(),
             unbound: Vec::new(),
             events: Vec::new(),
+            launched: 0,
             delays,
             serial: 0,
         }
@@ -209,20 +219,32 @@ impl World {
             .min()
     }
 
-    /// Sets an absolute size. Below the live count, the oldest machines go, as by AWS's default.
+    /// Sets an absolute size. If that lowers it under the live count, machines go.
     pub fn resize(&mut self, id: &GroupId, to: u32, by: Actor, now: Timestamp) {
-        let Some(group) = self.groups.iter_mut().find(|group| group.id == *id) else { return };
-        let from = std::mem::replace(&mut group.desired, to);
+        let Some(index) = self.groups.iter().position(|group| group.id == *id) else { return };
+        let from = std::mem::replace(&mut self.groups[index].desired, to);
         self.events.push((now, Event::Resized { by, group: id.clone(), from, to }));
-        while group.live() > to {
-            let node = group.nodes.remove(0);
-            self.events
-                .push((now, Event::Terminated { group: id.clone(), busy: !node.pods.is_empty() }));
-            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(now)));
+        if to < from {
+            let lost = self.trim(index, u32::MAX, now);
+            let terminated = |busy| (now, Event::Terminated { group: id.clone(), busy });
+            self.events.extend(lost.into_iter().map(terminated));
         }
+        let group = &mut self.groups[index];
         let soon = now.plus(self.delays.launch);
         group.next_launch =
             (group.live() < to).then(|| group.next_launch.map_or(soon, |due| due.min(soon)));
+    }
+
+    /// Terminates up to `most` machines beyond the size, the oldest first as by AWS's default.
+    /// Returns for each whether it had pods.
+    pub fn trim(&mut self, index: usize, most: u32, now: Timestamp) -> Vec<bool> {
+        let group = &mut self.groups[index];
+        let beyond = group.live().saturating_sub(group.desired).min(most);
+        let terminate = |node: Node| {
+            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(now)));
+            !node.pods.is_empty()
+        };
+        group.nodes.drain(..beyond as usize).map(terminate).collect()
     }
 
     pub fn advance(&mut self, now: Timestamp) {
@@ -273,7 +295,7 @@ impl World {
         }
     }
 
-    fn launch_up_to(
+    pub(super) fn launch_up_to(
         &mut self,
         index: usize,
         wanted: u32,
@@ -284,17 +306,29 @@ impl World {
         let dry = self.dry.get(&group.pool).copied();
         while group.live() < if dry.is_some() { wanted.min(group.room) } else { wanted } {
             self.serial += 1;
-            let (id, ready_at) =
-                (self.serial.to_string().as_str().into(), at.plus(self.delays.boot));
+            self.launched += 1;
+            let id = self.serial.to_string().as_str().into();
+            let ready_at = if group.duds > 0 { Timestamp::MAX } else { at.plus(self.delays.boot) };
+            group.duds = group.duds.saturating_sub(1);
             let (marks, pods) = Default::default();
-            group.nodes.push(Node { id, ready_at, ready: false, marks, pods, used_at: ready_at });
+            group.nodes.push(Node {
+                id,
+                launched_at: at,
+                ready_at,
+                ready: false,
+                marks,
+                pods,
+                used_at: ready_at,
+            });
         }
         let Some(lingers) = dry.filter(|_| group.live() < wanted) else {
             self.events.push((now, Event::Launched(group.id.clone())));
             return None;
         };
         self.events.push((now, Event::LaunchFailed(group.id.clone())));
-        let diagnosis = Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool);
+        let launched = group.nodes.iter().filter(|node| node.launched_at == at).count() as u32;
+        let diagnosis =
+            Diagnosis { launched, ..Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool) };
         Some(LaunchFailure { at, message: "no spot capacity".into(), diagnosis, lingers })
     }
 }

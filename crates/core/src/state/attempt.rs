@@ -1,4 +1,5 @@
-//! One raise of one group, by cluster-autoscaler or by us, and how far it has got.
+//! One raise of one group, by cluster-autoscaler or by us, and how far it has got. The cloud's
+//! replacing of lost machines is followed as one too.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -19,6 +20,9 @@ pub const WRITE_SETTLES: Duration = Duration::from_secs(20);
 /// How long the cloud gets to try a failed group's other zones, or to retry a passing fault.
 pub const GRACE: Duration = Duration::from_secs(20);
 
+/// How long it gets to launch a replacement, with the lag of its reads.
+pub const REPLACES_WITHIN: Duration = Duration::from_secs(15);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub group: GroupId,
@@ -37,6 +41,9 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "is_default")]
     surplus: u32,
     pub ours: Option<Write>,
+    /// Nobody raised the group: the cloud is replacing machines that it lost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: bool,
     pub outcome: Outcome,
     /// The decision log has been told of it.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -130,9 +137,25 @@ impl Attempt {
             ahead: before.size.owed(),
             surplus: before.size.surplus(),
             ours: None,
+            replaces: false,
             outcome: Outcome::Pending,
             announced: false,
         }
+    }
+
+    /// For no machine and no pod yet.
+    pub fn replacing(before: &NodeGroup, at: Timestamp) -> Self {
+        Self {
+            replaces: true,
+            announced: true,
+            surplus: 0,
+            ..Self::new(before, 0, PodSet::new(), 0.0, at)
+        }
+    }
+
+    /// Whether it is cluster-autoscaler's own.
+    pub fn is_theirs(&self) -> bool {
+        self.ours.is_none() && !self.replaces
     }
 
     pub fn is_unsent(&self) -> bool {
@@ -146,6 +169,11 @@ impl Attempt {
     /// Ours, and neither shown by a read nor given up.
     pub fn is_in_doubt(&self) -> bool {
         self.outcome == Outcome::Pending && self.ours.is_some_and(|write| !write.seen)
+    }
+
+    /// Whether it is pending, and this machine of the group may be one of its own.
+    pub fn awaits(&self, group: &GroupId, machine: &InstanceId) -> bool {
+        self.outcome == Outcome::Pending && self.group == *group && !self.before.contains(machine)
     }
 
     /// The machines that have come since, for this attempt or another.
@@ -175,7 +203,11 @@ impl Attempt {
         } else {
             (arrived + surplus).saturating_sub(self.ahead).min(self.nodes)
         };
-        let ready = if joined == arrived { launched } else { (joined + surplus).min(launched) };
+        let ready = if joined == arrived {
+            launched
+        } else {
+            (joined + surplus).saturating_sub(self.ahead).min(launched)
+        };
         Progress { launched, ready, any_joined: joined > 0 }
     }
 

@@ -12,7 +12,7 @@ use serde_with::{As, Same};
 use super::GroupState;
 use crate::model::{
     CapacityType, Diagnosis, FailureClass, Family, GroupId, InstanceTypeInfo, LaunchFailure,
-    NodeGroup, Pool, Scope, ScopeKind, TimestampExt,
+    NodeGroup, Pool, Scope, ScopeKind, TimestampExt, is_default,
 };
 use crate::settings::Settings;
 
@@ -39,19 +39,26 @@ pub struct Backoff {
     pub episodes: u32,
     pub last_failure: Timestamp,
     pub until: Timestamp,
+    /// The fewest vCPUs that a quota refused whole, or zero if it is used up for all we know.
+    #[serde(default, skip_serializing_if = "is_default")]
+    refused: u32,
 }
 
 impl Backoffs {
-    /// Returns whether the failure was news.
+    /// Returns whether the failure was news. `refused` is the nodes asked for, if none of them came.
     pub fn record(
         &mut self,
         from: &GroupState,
         failure: &LaunchFailure,
+        refused: Option<u32>,
         settings: &Settings,
     ) -> bool {
         let class = failure.diagnosis.class;
         let Some(timing) = settings.backoff.get(&class) else { return false };
         let mut news = false;
+        let refused = refused
+            .filter(|_| class == FailureClass::Quota)
+            .map_or(0, |nodes| vcpus(&from.group, nodes));
         for scope in scopes(&from.group, &failure.diagnosis) {
             if self.cleared.get(&scope).is_some_and(|cleared| failure.at <= *cleared) {
                 continue;
@@ -67,12 +74,22 @@ impl Backoffs {
                     .map_or(1, |earlier| earlier.episode_of(from, failure.at, settings)),
                 last_failure: failure.at,
                 until: failure.at,
+                refused,
             };
             next.until = failure.at.plus(timing.delay(next.episodes));
             if let Some(earlier) = previous {
                 next.last_failure = next.last_failure.max(earlier.last_failure);
+                if earlier.last_failure >= failure.at {
+                    next.refused = earlier.refused;
+                } else if failure.at < earlier.until {
+                    next.refused = refused.min(earlier.refused);
+                }
                 if next.until <= earlier.until {
-                    next = Backoff { last_failure: next.last_failure, ..earlier.clone() };
+                    next = Backoff {
+                        last_failure: next.last_failure,
+                        refused: next.refused,
+                        ..earlier.clone()
+                    };
                 }
             }
             news |= previous.is_none_or(|earlier| earlier.last_failure < failure.at);
@@ -129,13 +146,19 @@ impl Backoffs {
         self.dry_families.retain(|_, at| now.after(*at) <= settings.forget_after);
     }
 
-    /// The evidence against launching from one of a group's pools, in force or not.
+    /// The evidence against launching from one of a group's pools, in force or not. A quota says
+    /// nothing against a request that is known to be at most half of what it refused, so the search
+    /// for what fits takes few failures.
     pub fn against<'a>(
         &'a self,
         group: &NodeGroup,
         pool: Option<(&InstanceTypeInfo, &Pool)>,
+        asked: Option<u32>,
     ) -> impl Iterator<Item = (&'a Scope, &'a Backoff)> + use<'a> {
-        let find = |scope| self.scopes.get_key_value(&scope);
+        let asked =
+            asked.map_or(u32::MAX, |nodes| vcpus(group, nodes.saturating_add(group.size.owed())));
+        let find =
+            |scope| self.scopes.get_key_value(&scope).filter(|(_, one)| asked > one.refused / 2);
         // The cloud moves on to another subnet, so only the first to recover counts.
         let subnets: Option<Vec<_>> =
             group.subnets.iter().map(|subnet| find(Scope::Subnet(subnet.clone()))).collect();
@@ -157,6 +180,7 @@ impl Backoffs {
         &self,
         group: &NodeGroup,
         pool: Option<(&InstanceTypeInfo, &Pool)>,
+        asked: Option<u32>,
         settings: &Settings,
         now: Timestamp,
     ) -> f64 {
@@ -165,7 +189,7 @@ impl Backoffs {
             .filter(|(_, pool)| pool.market == CapacityType::Spot)
             .and_then(|(machine, _)| self.dry_families.get(&machine.family))
             .map_or(0.0, |at| FAMILY_CORRELATION * fade(*at));
-        let own = self.against(group, pool).map(|(_, earlier)| fade(earlier.last_failure));
+        let own = self.against(group, pool, asked).map(|(_, earlier)| fade(earlier.last_failure));
         own.fold(of_family, f64::max)
     }
 }
@@ -181,6 +205,12 @@ impl Backoff {
             self.episodes.saturating_add(1)
         }
     }
+}
+
+/// A machine of unknown size counts as one.
+fn vcpus(group: &NodeGroup, nodes: u32) -> u32 {
+    let each = group.machines().first().map_or(0.0, |machine| machine.capacity.cpus());
+    nodes.saturating_mul((each as u32).max(1))
 }
 
 /// What a failure of `group` speaks about. It always speaks about something.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Losses;
 use crate::model::{GroupId, InstanceId, LaunchFailure, NodeGroup, Size, TimestampExt};
 
 pub type Groups = BTreeMap<GroupId, GroupState>;
@@ -46,6 +47,8 @@ pub struct GroupState {
     pub grew_at: Option<Timestamp>,
     /// The cloud's own chance of a spot launch, from 0 to 1, and when it said so.
     pub availability: Option<(f64, Timestamp)>,
+    #[serde(skip)]
+    pub losses: Losses,
     shortage: Option<Shortage>,
 }
 
@@ -57,8 +60,6 @@ struct Changes {
     live_rose_at: Option<Timestamp>,
     /// With the size before.
     fell_at: Option<(Timestamp, Size)>,
-    /// When its size may last have been written without our seeing it.
-    unseen_write_at: Option<Timestamp>,
 }
 
 /// An unbroken spell below the desired size.
@@ -85,6 +86,7 @@ impl GroupState {
             ca_backoff_at: None,
             grew_at: None,
             availability: None,
+            losses: Losses::default(),
         }
     }
 
@@ -92,7 +94,7 @@ impl GroupState {
     pub fn is_late(&self, read: Size, began: Timestamp, now: Timestamp) -> bool {
         // A date in the future is a clock that has jumped back.
         let recent = |at: Timestamp| at <= now && began < at.plus(READ_LAG);
-        let (size, Changes { desired_rose_at, live_rose_at, fell_at, .. }) =
+        let (size, Changes { desired_rose_at, live_rose_at, fell_at }) =
             (self.group.size, self.changes);
         let undoes_fall = |(at, before): (Timestamp, Size)| {
             let between = |of: fn(Size) -> u32| of(size) < of(read) && of(read) <= of(before);
@@ -106,13 +108,8 @@ impl GroupState {
 
     /// From when a read shows every write that may have been made, so that a size can rest on it.
     pub fn is_settled_at(&self, moment: Timestamp) -> bool {
-        let doubts = [self.changes.fell_at.map(|(at, _)| at), self.changes.unseen_write_at];
         let past = |at: Timestamp| at.plus(READ_LAG) <= moment || moment.plus(READ_LAG * 2) < at;
-        self.first_read_at.is_some_and(past) && doubts.into_iter().flatten().all(past)
-    }
-
-    pub fn may_be_written(&mut self, at: Timestamp) {
-        self.changes.unseen_write_at = Some(at);
+        self.first_read_at.is_some_and(past) && self.changes.fell_at.is_none_or(|(at, _)| past(at))
     }
 
     /// The cloud has taken our write, whatever reads go on to say. Returns the group as it was.

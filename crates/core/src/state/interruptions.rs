@@ -2,8 +2,9 @@
 //!
 //! Any spot machine can go at any time, so losing an old one says little. Losing a young one says
 //! that its pool is running dry, even while launches there still succeed.
+//! A machine that was drained, or that its group replaced by choice, was not lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -19,6 +20,8 @@ const BURST: Duration = Duration::from_mins(2);
 const RISK: f64 = 0.35;
 /// It fades this many times more slowly than a failure's, as the next try costs running work.
 const SLOWER: f64 = 3.0;
+/// A second burst within this time counts as a failed launch.
+const REPEATED_WITHIN: Duration = Duration::from_mins(30);
 const KEEP_NOTICES: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,47 +33,86 @@ pub struct Interruptions {
     bursts: BTreeMap<GroupId, Vec<Timestamp>>,
     /// Notices that came through the cloud, by the last part of the machine's id.
     notices: BTreeMap<String, Timestamp>,
+    /// The young machines that we know to have had no Ready Node yet.
+    #[serde(skip)]
+    booting: BTreeSet<InstanceId>,
+}
+
+/// A young machine that was taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub group: GroupId,
+    pub machine: InstanceId,
+    pub begins_burst: bool,
+    /// Why it is as bad as a failed launch, if it is.
+    pub failure: Option<&'static str>,
 }
 
 impl Interruptions {
-    /// Compares two reads of a group. Machines that went with no drop in its size were taken.
-    /// Returns whether that began a burst.
+    /// Compares two reads of a group, of whose machines `lost` went for no reason of its own.
     pub fn compare(
         &mut self,
         (before, read_at): (&NodeGroup, Timestamp),
         after: &NodeGroup,
+        lost: u32,
         now: Timestamp,
-    ) -> bool {
+    ) -> Vec<Loss> {
         let lists = before.instances.as_ref().zip(after.instances.as_ref());
         let Some((old, new)) = lists.filter(|_| after.buys(CapacityType::Spot)) else {
-            return false;
+            return Vec::new();
         };
-        let born = new.difference(old).map(|id| (id.clone(), (after.id.clone(), read_at)));
-        self.births.extend(born);
-        let removed = before.size.desired.saturating_sub(after.size.desired) as usize;
-        let taken = old.difference(new).count() > removed;
-        let mut began = false;
-        for id in old.difference(new) {
-            began |= taken && self.lost(id, now).is_some();
-            self.births.remove(id);
+        for born in new.difference(old) {
+            self.births.insert(born.clone(), (after.id.clone(), read_at));
+            self.booting.insert(born.clone());
         }
-        began
+        after.retiring.iter().for_each(|machine| self.retired(machine));
+        // Whatever replaces machines by choice keeps the group whole, or says that they retire.
+        let taken = lost > 0 && after.size.shortfall() > 0;
+        let losses = old.difference(new).filter_map(|machine| {
+            let counted = taken.then(|| self.lost(machine, now));
+            self.retired(machine);
+            counted?
+        });
+        losses.collect()
     }
 
-    /// The machine is gone, or about to be. Returns its group if that begins a burst.
-    pub fn lost(&mut self, machine: &InstanceId, now: Timestamp) -> Option<GroupId> {
-        let (group, _) = self.births.remove(machine).filter(|(_, at)| now.after(*at) < YOUNG)?;
-        let bursts = self.bursts.entry(group.clone()).or_default();
-        let begins = bursts.last().is_none_or(|last| now.after(*last) >= BURST);
-        bursts.extend(begins.then_some(now));
-        begins.then_some(group)
+    pub fn retired(&mut self, machine: &InstanceId) {
+        self.births.remove(machine);
     }
 
-    /// The cloud says that it will take this machine, such as `i-0abc`. Returns as `lost` does.
-    pub fn notice(&mut self, name: &str, now: Timestamp) -> Option<GroupId> {
+    /// `ready` is `None` while we can't tell.
+    pub fn joined(&mut self, ready: Option<&HashSet<InstanceId>>) {
+        self.booting.retain(|machine| {
+            self.births.contains_key(machine) && ready.is_some_and(|ready| !ready.contains(machine))
+        });
+    }
+
+    /// The machine is about to go. One that boots counts once it has gone, and leaves its raise short.
+    pub fn on_notice(&mut self, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
+        if self.booting.contains(machine) { None } else { self.lost(machine, now) }
+    }
+
+    /// The cloud says that it will take this machine, such as `i-0abc`.
+    pub fn notice(&mut self, name: &str, now: Timestamp) -> Option<Loss> {
         self.notices.insert(name.to_owned(), now);
         let machine = self.births.keys().find(|id| last_part(id) == name)?.clone();
-        self.lost(&machine, now)
+        self.on_notice(&machine, now)
+    }
+
+    fn lost(&mut self, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
+        let (group, _) = self.births.remove(machine).filter(|(_, at)| now.after(*at) < YOUNG)?;
+        let bursts = self.bursts.entry(group.clone()).or_default();
+        let since_last = bursts.last().map_or(Duration::MAX, |last| now.after(*last));
+        let begins_burst = since_last >= BURST;
+        bursts.extend(begins_burst.then_some(now));
+        let failure = if self.booting.remove(machine) {
+            Some("the cloud took a machine back while it booted")
+        } else {
+            (BURST..REPEATED_WITHIN)
+                .contains(&since_last)
+                .then_some("the cloud keeps taking its young machines back")
+        };
+        Some(Loss { group, machine: machine.clone(), begins_burst, failure })
     }
 
     pub fn is_on_notice(&self, machine: &InstanceId) -> bool {
@@ -109,6 +151,7 @@ fn last_part(machine: &InstanceId) -> &str {
 #[cfg(test)]
 mod tests {
     use crate::engine::fixtures::{Scene, on_demand, spot};
+    use crate::model::{Node, Taint};
 
     /// Three nodes of `cheap` have run for this long.
     fn running_for(seconds: u64) -> Scene {
@@ -137,9 +180,40 @@ mod tests {
     }
 
     #[test]
-    fn an_old_node_or_a_scale_down_changes_nothing() {
-        assert_eq!(lose(&mut running_for(86_400), 1, 0).ask(), ["cheap"]);
-        assert_eq!(lose(&mut running_for(500), 2, 2).ask(), ["cheap"]);
+    fn losing_an_old_node_counts_only_until_it_is_replaced() {
+        let mut scene = running_for(86_400);
+        assert_eq!(lose(&mut scene, 1, 0).verdict("cheap"), "reclaimed");
+        assert_eq!(scene.wait(15).launch("cheap", 1).ask(), ["cheap"]);
+    }
+
+    #[test]
+    fn a_scale_down_zone_rebalancing_or_an_upgrade_is_no_loss() {
+        let cordon = Taint { key: "node.kubernetes.io/unschedulable".into(), ..Taint::default() };
+        let ways: [&dyn Fn(&mut Scene); 5] = [
+            &|scene| _ = lose(scene, 2, 2),
+            &|scene| _ = lose(scene.launch("cheap", 1).wait(60), 1, 0),
+            &|scene| {
+                scene.edit("cheap", |group| {
+                    let machines = group.instances.as_mut().unwrap();
+                    machines.pop_first();
+                    machines.insert("cheap/new".into());
+                });
+            },
+            &|scene| {
+                let drained = Node { taints: vec![cordon.clone()], ..Node::default() };
+                scene.engine.node_changed("cheap/0".into(), Some(&drained));
+                lose(scene, 1, 0);
+            },
+            &|scene| {
+                scene.cloud.get_mut(&"cheap".into()).unwrap().retiring = vec!["cheap/0".into()];
+                lose(scene, 1, 0);
+            },
+        ];
+        for (index, way) in ways.into_iter().enumerate() {
+            let mut scene = running_for(500);
+            way(&mut scene);
+            assert!(scene.ranked("cheap").risk < f64::EPSILON, "way {index}");
+        }
     }
 
     #[test]
@@ -148,7 +222,31 @@ mod tests {
         let mut scene = running_for(60);
         scene.engine.notice_read("0", scene.now);
         assert_eq!(risk(&mut scene), 4);
-        assert_eq!(risk(lose(scene.wait(130), 1, 0)), 3);
-        assert_eq!(risk(lose(lose(&mut scene, 1, 0).wait(20), 1, 0)), 6);
+        assert_eq!(risk(lose(scene.wait(20), 2, 0)), 3);
+        assert_eq!(risk(scene.wait(130)), 3);
+    }
+
+    #[test]
+    fn a_pool_whose_new_nodes_keep_dying_is_backed_off_for_longer_and_longer() {
+        let mut scene = running_for(60);
+        lose(&mut scene, 3, 3);
+        let verdicts = [(); 6].map(|()| {
+            scene.wait(20).resize("cheap", 1).launch("cheap", 1).wait(20);
+            lose(&mut scene, 1, 0).wait(20).resize("cheap", 0).wait(240).verdict("cheap")
+        });
+        assert_eq!(
+            verdicts,
+            ["eligible", "eligible", "backed-off", "backed-off", "backed-off", "backed-off"]
+        );
+    }
+
+    #[test]
+    fn a_machine_that_is_taken_back_while_it_boots_is_a_capacity_failure_and_is_handed_over() {
+        let mut scene = Scene::new([spot("cheap", "m5.large", "a", 0.03), on_demand("od", 0.1)])
+            .with_handover(36);
+        scene.ask();
+        lose(scene.resize("cheap", 2).launch("cheap", 2).wait(20), 2, 0);
+        assert_eq!(scene.hand_over(), "od 0→2");
+        assert_eq!(scene.wait(20).resize("cheap", 0).wait(400).verdict("cheap"), "eligible");
     }
 }

@@ -9,10 +9,13 @@ mod backoff;
 mod ca_status;
 pub mod classify;
 mod fallbacks;
+mod gap;
 mod groups;
 mod interruptions;
+mod losses;
 mod raises;
 mod scale_up;
+mod scale_ups;
 mod waits;
 
 use std::collections::{BTreeMap, HashSet};
@@ -21,11 +24,14 @@ pub use attempt::*;
 pub use backoff::*;
 pub use ca_status::*;
 pub use fallbacks::*;
+pub use gap::*;
 pub use groups::*;
 pub use interruptions::*;
 use jiff::Timestamp;
+pub use losses::*;
 pub use raises::*;
 pub use scale_up::*;
+pub use scale_ups::*;
 use serde::{Deserialize, Serialize};
 pub use waits::*;
 

@@ -8,6 +8,8 @@ use jiff::Timestamp;
 pub const NO_CAPACITY: &str = "Could not launch Spot Instances. InsufficientInstanceCapacity - \
     No Spot capacity for this request. Launching EC2 instance failed.";
 const RETRY: Duration = Duration::from_mins(1);
+/// After a failure in one zone, as has been seen on AWS.
+const NEXT_ZONE: Duration = Duration::from_secs(9);
 
 #[derive(Clone, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "independent traits of a group")]
@@ -31,7 +33,10 @@ pub struct Group {
     /// Changes its tag on Azure, as any write does.
     pub revision: u32,
     pub launches: Launches,
+    /// Launches fail in these, whatever they do in its other zones.
+    pub dry_zones: Vec<String>,
     pub desired: u32,
+    pub min: u32,
     pub max: u32,
     pub instances: Vec<Instance>,
     /// Oldest first.
@@ -58,6 +63,8 @@ pub struct Mixed {
     pub types: Vec<(&'static str, Option<u32>)>,
     /// Instance requirements instead: exactly this many vCPUs.
     pub vcpus: Option<u32>,
+    /// Overrides that name only the launch template of another group.
+    pub templates: Vec<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +85,8 @@ pub struct Instance {
     pub id: String,
     pub zone: String,
     pub launched: Timestamp,
+    /// Its group has chosen to terminate it.
+    pub retiring: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -109,7 +118,9 @@ pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
         fails_whole: false,
         revision: 0,
         launches: Launches::Succeed,
+        dry_zones: Vec::new(),
         desired: 0,
+        min: 0,
         max: 100,
         instances: Vec::new(),
         activities: Vec::new(),
@@ -147,6 +158,25 @@ impl Group {
         Self { launches: Launches::Fail { room: 0, status, message }, ..self }
     }
 
+    /// With this many machines that came long ago, and no room for more if it is dry.
+    pub fn running(mut self, machines: u32) -> Self {
+        if let Launches::Fail { room, .. } = &mut self.launches {
+            *room += machines;
+        }
+        self.desired = machines;
+        self.launch_up_to(machines, None, Timestamp::now() - Duration::from_hours(2));
+        self
+    }
+
+    /// The cloud takes its machines back, and tries to replace them after `delay`.
+    pub fn reclaim(&mut self, delay: Duration) -> Vec<String> {
+        if let Launches::Fail { room, .. } = &mut self.launches {
+            *room = 0;
+        }
+        self.next_launch = Some(Timestamp::now() + delay);
+        self.instances.drain(..).map(|instance| instance.id).collect()
+    }
+
     /// Adds a launch that ended this long ago.
     pub fn logged(mut self, status: &'static str, message: &str, seconds_ago: u64) -> Self {
         self.log(status, message, Timestamp::now() - Duration::from_secs(seconds_ago));
@@ -162,6 +192,20 @@ impl Group {
             end: matches!(status, "Successful" | "Failed" | "Cancelled").then_some(at),
             zone: self.zones[0].clone(),
         });
+    }
+
+    /// Beside its host name and its zone.
+    pub fn node_labels(&self) -> serde_json::Value {
+        let mut labels =
+            serde_json::json!({"node.kubernetes.io/instance-type": self.template().instance_type});
+        for (key, value) in &self.tags {
+            if let Some(label) =
+                key.strip_prefix("k8s.io/cluster-autoscaler/node-template/label/eks.")
+            {
+                labels[format!("eks.{label}")] = (*value).into();
+            }
+        }
+        labels
     }
 
     pub fn template(&self) -> &Template {
@@ -185,7 +229,8 @@ impl Group {
         self.instances.drain(..surplus).map(|instance| instance.id).collect()
     }
 
-    pub(super) fn launch_up_to(&mut self, wanted: u32, at: Timestamp) {
+    /// Each goes to the emptiest zone that is not dry, or to the one that is given.
+    pub(super) fn launch_up_to(&mut self, wanted: u32, only: Option<&str>, at: Timestamp) {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let room = match self.launches {
             Launches::Succeed => wanted,
@@ -193,15 +238,32 @@ impl Group {
             Launches::Vanish => 0,
         };
         while self.instances.len() < room as usize {
+            let open = self.zones.iter().filter(|zone| {
+                !self.dry_zones.contains(zone) && only.is_none_or(|only| only == *zone)
+            });
+            let emptiest = open
+                .min_by_key(|zone| self.instances.iter().filter(|one| one.zone == **zone).count());
+            let Some(zone) = emptiest.cloned() else { return };
             let id = format!("i-{:017x}", SERIAL.fetch_add(1, Ordering::Relaxed));
-            self.instances.push(Instance { id, zone: self.zones[0].clone(), launched: at });
+            self.instances.push(Instance { id, zone, launched: at, retiring: false });
             self.log("Successful", "", at);
         }
     }
 
     pub(super) fn advance(&mut self) {
         let Some(at) = self.next_launch.take_if(|due| *due <= Timestamp::now()) else { return };
-        self.launch_up_to(self.desired, at);
+        let tried = self.activities.last().is_some_and(|last| last.status == "Failed");
+        if let Some(zone) = self
+            .dry_zones
+            .first()
+            .filter(|_| !tried && self.instances.len() < self.desired as usize)
+            .cloned()
+        {
+            self.log("Failed", NO_CAPACITY, at);
+            self.activities.last_mut().unwrap().zone = zone;
+            return self.next_launch = Some(at + NEXT_ZONE);
+        }
+        self.launch_up_to(self.desired, None, at);
         if self.instances.len() < self.desired as usize {
             self.next_launch = Some(at + RETRY);
             if let Launches::Fail { status, message, .. } = self.launches {

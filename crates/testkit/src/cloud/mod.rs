@@ -78,6 +78,8 @@ pub struct Account {
     pub launch_delay: Duration,
     /// `None` denies `LaunchInstances`, as cluster-autoscaler's usual role does.
     pub launch_instances: Option<Adds>,
+    /// Until its reply. Its machines launch when the call arrives.
+    pub launch_instances_takes: Duration,
     /// On AWS, our reads of groups and activities are up to this old.
     pub read_lag: Duration,
     /// The groups as they were from each moment on, while reads lag.
@@ -121,6 +123,7 @@ impl FakeCloud {
             delay: None,
             launch_delay: Duration::from_millis(300),
             launch_instances: None,
+            launch_instances_takes: Duration::ZERO,
             read_lag: Duration::ZERO,
             history: VecDeque::new(),
             tokens: HashMap::new(),

@@ -47,8 +47,9 @@ fn from_1_36_the_same_pods_are_held_until_our_nodes_are_ready() {
 }
 
 #[test]
-fn a_hold_for_nodes_that_never_come_ends_at_the_launch_timeout() {
-    assert_eq!(seconds_held(&mut handed_over(36), &request(&[("od", 2, 0..4)])), 360);
+fn a_hold_for_nodes_that_never_come_ends_when_hand_over_has_had_its_turn_after_the_launch_timeout()
+{
+    assert_eq!(seconds_held(&mut handed_over(36), &request(&[("od", 2, 0..4)])), 360 + 20);
 }
 
 #[test]

@@ -2,13 +2,20 @@
 //! replays exactly. docs/testing.md says what is injected, and what must hold.
 
 mod cloud;
+mod ending;
 mod plot;
+mod process;
 mod run;
+mod shapes;
 
 use std::{env, thread};
 
+use jiff::Timestamp;
 use plot::Plot;
-use run::{Ending, play};
+use run::play;
+
+const LISTED: usize = 2000;
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// `HOSTILE_SEEDS` is a count, or a range such as `7..8`.
 #[test]
@@ -27,7 +34,8 @@ fn no_seed_loses_a_machine_buys_twice_or_strands_a_pod() {
     let total = |of: fn(&Tally) -> u64| tallies.iter().map(of).sum::<u64>();
     if let Some((seed, _)) = failed.first() {
         let plot = Plot::of(*seed);
-        let listed = failed.iter().take(20).map(|(seed, fault)| format!("seed {seed}: {fault}\n"));
+        let listed =
+            failed.iter().take(LISTED).map(|(seed, fault)| format!("seed {seed}: {fault}\n"));
         panic!(
             "{} seeds failed\n{}{plot:?}\n{}",
             failed.len(),
@@ -78,7 +86,7 @@ fn tally(seeds: impl Iterator<Item = u64>) -> Tally {
     for seed in seeds {
         let plot = Plot::of(seed);
         let ending = play(&plot, true);
-        tally.failed.extend(fault(&plot, &ending).map(|fault| (seed, fault)));
+        tally.failed.extend(ending.fault(&plot).map(|fault| (seed, fault)));
         tally.handed_over += u64::from(ending.handed_over);
         let old = !plot.release.honours_holds();
         let cases = [
@@ -92,44 +100,4 @@ fn tally(seeds: impl Iterator<Item = u64>) -> Tally {
         }
     }
     tally
-}
-
-/// Seconds that the last pod may be placed after cluster-autoscaler alone would have placed it.
-const MARGIN: u64 = 480;
-
-fn fault(plot: &Plot, ending: &Ending) -> Option<String> {
-    let needed = plot.nodes_needed();
-    // The machines of a partial fill may be bought again: by us after a late read, or by
-    // cluster-autoscaler, which forgets them when it gives its raise up.
-    let overlooked = plot.room * plot.dry;
-    let most = if ending.unheld {
-        u32::MAX
-    } else if plot.spot_returns_at.is_some() || plot.lingers {
-        // Those that were needed, its own failed raise, and one of ours.
-        needed * 3
-    } else if ending.outwaited {
-        needed * 2
-    } else {
-        needed
-    };
-    // The baseline costs a second run, and can't matter to one that was this quick.
-    let alone = || play(plot, false).placed_after;
-
-    if ending.removed_by_us > 0 && !plot.may_leave_a_launch_unfinished() {
-        Some("a write of ours removed a machine".into())
-    } else if ending.removed_by_autoscaler > 0 && !ending.unheld {
-        Some("we let cluster-autoscaler write a stale size over ours".into())
-    } else if ending.bought.saturating_sub(overlooked) > most {
-        Some(format!("{} nodes were bought for {needed}", ending.bought))
-    } else if ending.placed_after > MARGIN && ending.placed_after > alone() + MARGIN
-        || !ending.all_placed
-    {
-        Some(format!(
-            "the last pod waited until {} s, against {} s without us",
-            ending.placed_after,
-            alone()
-        ))
-    } else {
-        None
-    }
 }

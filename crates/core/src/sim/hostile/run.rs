@@ -1,270 +1,204 @@
-//! One run of a plot. A hand-over takes a tick for each step, so anything can fall between two.
+//! One run of a plot.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::START;
 use super::cloud::Cloud;
-use super::plot::{Plot, Restart};
-use crate::engine::{Engine, EngineEvent};
-use crate::handover::{Action, Input, SharedHolds, Unsaved};
-use crate::model::{AutoscalerFlags, AutoscalerInfo, GroupId, TimestampExt};
-use crate::settings::Settings;
+use super::ending::Ending;
+use super::plot::{Balancing, Plot, Restart};
+use super::process::{Process, flags};
+use crate::handover::SharedHolds;
+use crate::model::{GroupId, ScaleUpRequest, TimestampExt};
+use crate::sim::Autoscaler;
 use crate::sim::pods::Pod;
-use crate::sim::{Actor, Autoscaler, Event, Group};
-use crate::state::State;
 
-const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const TICKS_PER_SECOND: u64 = 2;
 const LONGEST: u64 = 3 * 3600;
 /// After the last pod is placed, for stale writes and the cloud's retries to show.
 const AFTERMATH: u64 = 130;
 /// In which neither autoscaler runs.
 const ELECTION: u64 = 15;
+/// Once nothing has happened for this long, our processes run only every tenth second, and
+/// whenever they are asked. To them that is a spell of lost reads, and it saves most of the time.
+const QUIET_AFTER: u64 = 12;
 
-#[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts of a run")]
-pub struct Ending {
-    pub handed_over: bool,
-    /// Cluster-autoscaler scaled up while no process of ours was up, or is too old to hold.
-    pub unheld: bool,
-    /// New pods had waited as long as they may behind held ones, and so the hold was lifted early.
-    pub outwaited: bool,
-    pub removed_by_us: u32,
-    pub removed_by_autoscaler: u32,
-    pub bought: u32,
-    pub all_placed: bool,
-    pub placed_after: u64,
-    log: Vec<(Timestamp, Entry)>,
-}
-
-enum Entry {
-    World(Event),
-    Engine(usize, EngineEvent),
-}
-
-impl Ending {
-    pub fn timeline(&self) -> String {
-        let lines = self.log.iter().map(|(at, entry)| {
-            let text = match entry {
-                Entry::World(event) => format!("{event:?}"),
-                Entry::Engine(replica, event) => format!("  replica {replica}: {event}"),
-            };
-            format!("{:7.1}  {text}", at.after(START).as_secs_f64())
-        });
-        lines.collect::<Vec<_>>().join("\n")
-    }
-
-    fn note(&mut self, events: impl Iterator<Item = (Timestamp, Event)>) {
-        let mut writer = Actor::Autoscaler;
-        for (at, event) in events {
-            match event {
-                Event::Placed(_) => continue,
-                Event::Resized { by, .. } => writer = by,
-                Event::Terminated { .. } if writer == Actor::Sidecar => self.removed_by_us += 1,
-                Event::Terminated { .. } => self.removed_by_autoscaler += 1,
-                Event::Ready { nodes, .. } => self.bought += nodes,
-                _ => {}
-            }
-            self.handed_over |= writer == Actor::Sidecar;
-            self.log.push((at, Entry::World(event)));
-        }
-    }
-}
-
-enum Step {
-    Feed(Input),
-    Perform(Action),
-}
-
-struct Process {
-    engine: Engine,
-    disk: State,
-    step: Step,
-    up_from: u64,
-}
-
-impl Process {
-    fn start(plot: &Plot, disk: &State, cloud: &Cloud<'_>, up_from: u64) -> Self {
-        let state = serde_json::from_str(&serde_json::to_string(disk).unwrap()).unwrap();
-        let mut settings = Settings::default();
-        settings.handover.enabled = true;
-        let mut engine = Engine::new(state, settings);
-        let (release, maxima) = (Some(plot.release), Some([].into()));
-        engine.assume_autoscaler(AutoscalerInfo {
-            release,
-            maxima,
-            flags: flags(plot),
-            ..Default::default()
-        });
-        engine.prices_read(cloud.world.groups.iter().filter_map(Group::quote).collect(), START);
-        Self { engine, disk: disk.clone(), step: Step::Feed(Input::Tick), up_from }
-    }
-
-    fn read(
-        &mut self,
-        ids: impl IntoIterator<Item = GroupId>,
-        cloud: &mut Cloud<'_>,
-        now: Timestamp,
-    ) -> bool {
-        cloud.groups(ids, now).map(|groups| self.engine.groups_read(groups, now, now)).is_some()
-    }
-
-    /// As the controllers do in one second.
-    fn poll(&mut self, second: u64, cloud: &mut Cloud<'_>, now: Timestamp) {
-        self.engine.nodes_listed(Some(cloud.world.ready()));
-        if (second - self.up_from).is_multiple_of(15) || self.engine.state().groups.is_empty() {
-            let all: Vec<_> = cloud.world.groups.iter().map(|group| group.id.clone()).collect();
-            self.read(all, cloud, now);
-        }
-        self.read(self.engine.watched(now), cloud, now);
-        for id in self.engine.failures_due(now) {
-            self.engine.failures_read(&id, cloud.failures(&id, now), now);
-        }
-        self.engine.review(now);
-    }
-
-    fn share(&mut self, stored: &mut SharedHolds, now: Timestamp) -> bool {
-        let next = self.engine.share_holds(stored.clone(), now);
-        let through_json =
-            |next| serde_json::from_value(serde_json::to_value(next).unwrap()).unwrap();
-        next.map(|next| {
-            if next != *stored {
-                *stored = through_json(next);
-            }
-        })
-        .is_some()
-    }
-
-    fn take_step(&mut self, cloud: &mut Cloud<'_>, holds: &mut SharedHolds, now: Timestamp) {
-        let action = match std::mem::replace(&mut self.step, Step::Feed(Input::Tick)) {
-            Step::Feed(input) => self.engine.step_handover(input, now),
-            Step::Perform(Action::Read(groups)) => {
-                let pending = cloud.world.pending_keys().collect();
-                let read = self.read(groups, cloud, now);
-                read.then(|| self.engine.step_handover(Input::Read(Some(pending)), now)).flatten()
-            }
-            Step::Perform(Action::Save) => {
-                self.disk.clone_from(self.engine.state());
-                let shared = !cloud.faults() && self.share(holds, now);
-                return self.step =
-                    Step::Feed(Input::Saved(shared.then_some(()).ok_or(Unsaved::Holds)));
-            }
-            Step::Perform(Action::Raise(_)) => {
-                unreachable!("it is sent as soon as it is committed")
-            }
-        };
-        self.step = match action {
-            Some(Action::Raise(raise)) => Step::Feed(Input::Written(cloud.raise(&raise, now))),
-            action => action.map_or(Step::Feed(Input::Tick), Step::Perform),
-        };
-    }
-}
-
-fn flags(plot: &Plot) -> AutoscalerFlags {
-    AutoscalerFlags { scan_interval: Duration::from_secs(plot.scan_interval), ..Default::default() }
+struct Run<'a> {
+    plot: &'a Plot,
+    cloud: Cloud<'a>,
+    autoscaler: Autoscaler,
+    /// The first is beside the leader.
+    processes: Vec<Process>,
+    holds: SharedHolds,
+    leads_from: Timestamp,
+    /// The second in which something last happened.
+    stirred: u64,
+    ending: Ending,
 }
 
 /// Without us, cluster-autoscaler takes the cheapest group on offer.
 pub fn play(plot: &Plot, with_us: bool) -> Ending {
-    let mut world = plot.world();
-    let earlier = START.minus(Duration::from_hours(1));
-    world.resize(&"od".into(), plot.busy, Actor::Autoscaler, earlier);
-    world.add_pods(plot.busy * 2, earlier);
-    world.advance(START);
-    world.events.clear();
-    let mut cloud = Cloud::new(plot, world, START);
-    let mut autoscaler = Autoscaler::new(plot.release, flags(plot), plot.seed, START);
-    let replicas = usize::from(with_us)
-        * (1 + usize::from(matches!(plot.restart, Some((_, Restart::LeaderChange)))));
-    let mut processes: Vec<_> =
-        (0..replicas).map(|_| Process::start(plot, &State::default(), &cloud, 0)).collect();
-    let (mut holds, mut leader, mut leads_from) = (SharedHolds::default(), 0, 0);
-    let mut ending = Ending { unheld: !plot.release.honours_holds(), ..Ending::default() };
-    let last_wave = plot.waves.iter().map(|(at, _)| *at).max().unwrap_or(0);
-
+    let cloud = Cloud::new(plot);
+    let replicas = 1 + usize::from(matches!(plot.restart, Some((_, Restart::LeaderChange))));
+    let processes = (0..replicas).filter(|_| with_us);
+    let mut run = Run {
+        plot,
+        autoscaler: autoscaler(plot, START),
+        processes: processes.map(|_| Process::start(plot, None, &cloud.world, START)).collect(),
+        cloud,
+        holds: SharedHolds::default(),
+        leads_from: START,
+        stirred: 0,
+        ending: Ending::of(plot),
+    };
+    let (last_demand, mut changes_at) = (plot.last_demand(), START);
     for tick in 0..LONGEST * TICKS_PER_SECOND {
-        let now = START.plus(Duration::from_millis(tick * 1000 / TICKS_PER_SECOND));
         let (second, on_the_second) =
             (tick / TICKS_PER_SECOND, tick.is_multiple_of(TICKS_PER_SECOND));
-        let is_now = |at: Option<u64>| on_the_second && at == Some(second);
-        for (_, pods) in plot.waves.iter().filter(|(at, _)| is_now(Some(*at))) {
-            cloud.world.add_pods(*pods, now);
+        let restarts = plot
+            .restart
+            .filter(|(at, _)| tick == at * TICKS_PER_SECOND + plot.seed % TICKS_PER_SECOND);
+        let quiet = second > run.stirred + QUIET_AFTER && restarts.is_none();
+        if quiet && !on_the_second {
+            continue;
         }
-        if is_now(plot.spot_returns_at) {
-            cloud.world.dry.clear();
+        let now = START.plus(Duration::from_millis(tick * 1000 / TICKS_PER_SECOND));
+        if let Some((_, restart)) = restarts {
+            run.restart(restart, now);
+            run.stirred = second;
         }
-        if is_now(plot.pods_deleted_at) {
-            cloud.world.pending.clear();
+        let befell = on_the_second && run.befall(second, now);
+        if befell || now >= changes_at {
+            run.cloud.advance(now);
         }
-        match plot.restart.filter(|(at, _)| {
-            with_us && tick == at * TICKS_PER_SECOND + plot.seed % TICKS_PER_SECOND
-        }) {
-            Some((_, Restart::LeaderChange)) => (leader, leads_from) = (1, second + ELECTION),
-            Some((_, restart)) => {
-                let disk = if restart == Restart::Crash {
-                    processes[0].disk.clone()
-                } else {
-                    State::default()
-                };
-                processes[0] = Process::start(plot, &disk, &cloud, second + 1 + plot.seed / 2 % 4);
-            }
-            None => {}
+        if !quiet || second.is_multiple_of(10) {
+            run.work(on_the_second.then_some(second), now);
         }
-        cloud.advance(now);
+        run.scan(now);
 
-        for process in processes.iter_mut().filter(|process| process.up_from <= second) {
-            if on_the_second {
-                process.poll(second, &mut cloud, now);
-                process.disk.clone_from(process.engine.state());
-                if (second - process.up_from).is_multiple_of(2) {
-                    process.share(&mut holds, now);
-                }
-                if plot.status_is_read && second.is_multiple_of(5) {
-                    process.engine.ca_status_read(autoscaler.status(), now);
-                }
-            }
-            process.take_step(&mut cloud, &mut holds, now);
+        if run.ending.note(&mut run.cloud.world) || befell {
+            run.stirred = second;
         }
-        if let Some(request) =
-            (second >= leads_from).then(|| autoscaler.scan(&mut cloud.world, now)).flatten()
-        {
-            let reply = match processes.get_mut(leader) {
-                Some(process) if process.up_from <= second => {
-                    let decision = process.engine.answer(request.clone(), now);
-                    process.share(&mut holds, now);
-                    let waited =
-                        |pod: &Pod| now.after(pod.since).as_secs() >= 90 - plot.scan_interval;
-                    ending.outwaited |= decision.hold.is_none()
-                        && plot.waves.len() > 1
-                        && second > last_wave
-                        && cloud.world.pending.iter().all(waited);
-                    Some(decision.picks.clone())
-                }
-                Some(_) => None,
-                None => {
-                    let mut groups = cloud.world.groups.iter().map(|group| group.id.clone());
-                    Some(Vec::from_iter(groups.find(|id| request.candidate(id).is_some())))
-                }
-            };
-            ending.unheld |= reply.is_none();
-            autoscaler.act(&mut cloud.world, &request, reply.as_deref(), now);
-            cloud.record(now);
+        if run.stirred == second || now >= changes_at {
+            run.cloud.record(now);
+            changes_at = run.cloud.next_change();
         }
-
-        ending.note(cloud.world.events.drain(..));
-        for (replica, process) in processes.iter_mut().enumerate() {
-            let events = process.engine.take_events().into_iter();
-            ending.log.extend(events.map(|event| (now, Entry::Engine(replica, event))));
-        }
-        if second <= last_wave || !cloud.world.pending.is_empty() {
-            ending.placed_after = second;
-        } else if second > ending.placed_after + AFTERMATH {
-            ending.all_placed = true;
+        if second <= last_demand || !run.cloud.world.pending.is_empty() {
+            run.ending.placed_after = second;
+        } else if second > run.ending.placed_after + AFTERMATH {
+            run.ending.all_placed = true;
             break;
         }
     }
-    let booting = cloud.world.groups.iter().map(|group| group.live() - group.ready());
-    ending.bought += booting.sum::<u32>();
-    ending
+    run.ending.bought = run.cloud.world.launched;
+    run.ending.removed_by_us += run.cloud.trimmed;
+    run.ending
+}
+
+fn autoscaler(plot: &Plot, start: Timestamp) -> Autoscaler {
+    let mut autoscaler = Autoscaler::new(plot.release, flags(plot), plot.seed, start);
+    autoscaler.balances = plot.balancing != Balancing::Off;
+    autoscaler
+}
+
+impl Run<'_> {
+    /// What the plot has in store for this second. Returns whether there was anything.
+    fn befall(&mut self, second: u64, now: Timestamp) -> bool {
+        let (plot, is_now) = (self.plot, |at: Option<u64>| at == Some(second));
+        let waiting = self.cloud.world.pending.len();
+        for (_, pods) in plot.waves.iter().filter(|(at, _)| *at == second) {
+            self.cloud.world.add_pods(*pods, now);
+            self.cloud.world.pending.iter_mut().for_each(|pod| pod.spread = plot.spread);
+        }
+        if is_now(plot.reclaimed_at) {
+            self.ending.reclaimed =
+                self.cloud.world.groups[0].live().saturating_sub(plot.busy_spot);
+            self.cloud.reclaim(now);
+        }
+        let arrived = self.cloud.world.pending.len() > waiting;
+        if arrived && plot.frequent_loops {
+            self.autoscaler.wake(now.plus(Duration::from_secs(2)));
+        }
+        if is_now(plot.spot_returns_at) {
+            self.cloud.world.dry.clear();
+        }
+        if is_now(plot.pods_deleted_at) {
+            self.cloud.world.pending.clear();
+        }
+        arrived || is_now(plot.reclaimed_at)
+    }
+
+    fn restart(&mut self, restart: Restart, now: Timestamp) {
+        if restart == Restart::LeaderChange {
+            self.ending.forgotten = self.autoscaler.awaited(&self.cloud.world);
+            self.leads_from = now.plus(Duration::from_secs(ELECTION));
+            self.autoscaler = autoscaler(self.plot, self.leads_from);
+            self.processes.reverse();
+        } else if let Some(process) = self.processes.first_mut() {
+            let disk = process.disk.as_ref().filter(|_| restart == Restart::Crash);
+            let up_from = now.plus(Duration::from_secs(1 + self.plot.seed / 2 % 4));
+            *process = Process::start(self.plot, disk, &self.cloud.world, up_from);
+        }
+    }
+
+    /// `second` is given on the second.
+    fn work(&mut self, second: Option<u64>, now: Timestamp) {
+        for (replica, process) in
+            self.processes.iter_mut().enumerate().filter(|(_, one)| one.up_from <= now)
+        {
+            if let Some(second) = second {
+                process.poll(&mut self.cloud, now);
+                // Only the last of each second's saves can be read again.
+                if self.plot.restart.is_some_and(|(at, _)| (at - 1..=at).contains(&second)) {
+                    process.save();
+                }
+                if second.is_multiple_of(2) || now.after(process.up_from) < Duration::from_secs(1) {
+                    process.share(&mut self.holds, now);
+                }
+                if self.plot.status_is_read && second.is_multiple_of(5) && now >= self.leads_from {
+                    process.engine.ca_status_read(self.autoscaler.status(), now);
+                }
+            }
+            process.hand_over(self.plot, &mut self.cloud, &mut self.holds, now);
+            if !process.is_idle() {
+                self.stirred = now.after(START).as_secs();
+            }
+            self.ending.hear(replica, &mut process.engine, now);
+        }
+    }
+
+    fn scan(&mut self, now: Timestamp) {
+        let Some(request) = self.autoscaler.scan(&mut self.cloud.world, now) else { return };
+        let reply = self.ask(&request, now);
+        self.ending.unheld |= reply.is_none();
+        self.autoscaler.act(&mut self.cloud.world, &request, reply.as_deref(), now);
+        if self.plot.frequent_loops && reply.is_none_or(|picks| !picks.is_empty()) {
+            self.autoscaler.wake(now);
+        }
+    }
+
+    fn ask(&mut self, request: &ScaleUpRequest, now: Timestamp) -> Option<Vec<GroupId>> {
+        let Some(process) = self.processes.first_mut() else {
+            return Some(vec![request.candidates[0].group.clone()]);
+        };
+        // It listens once it has read the holds and the groups.
+        if now < process.up_from || process.engine.state().groups.is_empty() {
+            return None;
+        }
+        process.watch_nodes(&self.cloud.world, now);
+        let decision = process.engine.answer(request.clone(), now);
+        process.share(&mut self.holds, now);
+        process.hand_over(self.plot, &mut self.cloud, &mut self.holds, now);
+        if !process.is_idle() {
+            self.stirred = now.after(START).as_secs();
+        }
+        self.ending.hear(0, &mut process.engine, now);
+        let waited = |pod: &Pod| now.after(pod.since).as_secs() >= 90 - self.plot.scan_interval;
+        self.ending.outwaited |= decision.hold.is_none()
+            && self.ending.was_held
+            && self.cloud.world.pending.iter().any(waited);
+        self.ending.was_held = decision.hold.is_some();
+        Some(decision.picks.clone())
+    }
 }

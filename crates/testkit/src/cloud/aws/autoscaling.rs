@@ -79,10 +79,11 @@ fn launch_instances(account: &mut Account, name: &str, form: &Form) -> Result<St
     if group.launch_configuration {
         return Err(("UnsupportedOperation", "the group has no launch template".into()));
     }
-    assert!(group.zones.contains(&form.list("AvailabilityZones.member").concat()));
+    let zone = form.list("AvailabilityZones.member").concat();
+    assert!(group.zones.contains(&zone));
     let wanted: u32 = form.get("RequestedCapacity").unwrap().parse().unwrap();
     let (from, before) = (group.desired, group.instances.len());
-    group.launch_up_to(before as u32 + wanted, Timestamp::now());
+    group.launch_up_to(before as u32 + wanted, Some(&zone), Timestamp::now());
     let launched = &group.instances[before..];
     let ids = list("InstanceIds", "member", launched.iter().map(|instance| &instance.id));
     let count = launched.len() as u32;
@@ -104,6 +105,7 @@ fn launch_instances(account: &mut Account, name: &str, form: &Form) -> Result<St
             ours: true,
         });
     }
+    account.delay.get_or_insert(account.latency + account.launch_instances_takes);
     account.tokens.insert(token.into(), reply.clone());
     account.remember();
     Ok(reply)
@@ -132,14 +134,14 @@ fn group(group: &Group) -> String {
     let instances = group.instances.iter().map(|instance| {
         text("InstanceId", &instance.id)
             + &text("AvailabilityZone", &instance.zone)
-            + &text("LifecycleState", "InService")
+            + &text("LifecycleState", if instance.retiring { "Terminating" } else { "InService" })
             + &text("HealthStatus", "Healthy")
             + &text("ProtectedFromScaleIn", group.protected)
     });
     let subnets: Vec<_> = group.zones.iter().map(|zone| subnet(zone)).collect();
     [
         text("AutoScalingGroupName", &group.name),
-        text("MinSize", 0),
+        text("MinSize", group.min),
         text("MaxSize", group.max),
         text("DesiredCapacity", group.desired),
         text("VPCZoneIdentifier", subnets.join(",")),
@@ -176,8 +178,12 @@ fn mixed_policy(mixed: &Mixed, template: &str) -> String {
             + &tag("MemoryMiB", text("Min", 0));
         tag("InstanceRequirements", ranges)
     });
+    let own = mixed
+        .templates
+        .iter()
+        .map(|name| tag("LaunchTemplateSpecification", text("LaunchTemplateName", name)));
     let launch = tag("LaunchTemplateSpecification", template)
-        + &list("Overrides", "member", types.chain(requirements));
+        + &list("Overrides", "member", own.chain(types).chain(requirements));
     let distribution = optional("OnDemandBaseCapacity", mixed.base)
         + &optional("OnDemandPercentageAboveBaseCapacity", mixed.percent)
         + &optional("SpotAllocationStrategy", mixed.strategy)

@@ -71,7 +71,19 @@ fn template_version(account: &Account, form: &Form) -> Result<String, Refusal> {
         "$Latest" => versions.last().unwrap(),
         number => &versions[number.parse::<usize>().unwrap() - 1],
     };
-    let mut data = text("instanceType", &template.instance_type) + &text("imageId", template.image);
+    // A parameter is named after the image that it holds.
+    let resolved = template
+        .image
+        .strip_prefix("resolve:ssm:/")
+        .filter(|_| form.get("ResolveAlias") == Some("true"));
+    if resolved.is_some() && account.faults.contains_key("GetParameters") {
+        return Err((
+            "UnauthorizedOperation",
+            "not authorized to perform ssm:GetParameters".into(),
+        ));
+    }
+    let mut data = text("instanceType", &template.instance_type)
+        + &text("imageId", resolved.unwrap_or(template.image));
     if template.spot {
         let market =
             text("marketType", "spot") + &tag("spotOptions", optional("maxPrice", template.cap));

@@ -1,0 +1,79 @@
+//! Pods of a scale-up for which no node is coming.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::{Attempt, GRACE, Outcome, ScaleUp, State};
+use crate::model::{PodKey, PodSet, ScaleUpRequest, TimestampExt};
+
+pub struct Gap<'a> {
+    /// The raise that failed them. There is none if we held their request.
+    pub attempt: Option<&'a Attempt>,
+    pub pods: PodSet,
+    /// That raise's nodes that have not come.
+    pub missing: u32,
+    /// The part of any of these pods' work that is both asked for and missing.
+    pub share: f64,
+    /// A request is held for our next raise until then.
+    pub awaited_until: Timestamp,
+}
+
+impl State {
+    /// A later scale-up begins for these pods of a request. It may have named them in the place of any
+    /// of the others, so it also takes over wherever the request was not held for our next raise.
+    pub fn supersede(&mut self, pods: &HashSet<PodKey>, request: &ScaleUpRequest, now: Timestamp) {
+        let asked = request.pods.iter().map(|pod| pod.key).collect();
+        let superseded = self.scale_ups.iter().map(|earlier| {
+            let among =
+                |pods: &HashSet<PodKey>| earlier.request.pods_where(|pod| pods.contains(&pod.key));
+            let again = if earlier.is_in_our_hands() {
+                let expired = earlier.gaps(self).filter(|gap| gap.awaited_until <= now);
+                expired.fold(among(pods), |all, gap| all | gap.pods)
+            } else {
+                among(&asked)
+            };
+            let is_counted =
+                || earlier.is_counted_in(request, &self.groups, &self.autoscaler.flags, now);
+            if again.is_empty() || is_counted() { PodSet::new() } else { again }
+        });
+        let superseded: Vec<_> = superseded.collect();
+        for (earlier, again) in self.scale_ups.0.iter_mut().zip(superseded) {
+            earlier.superseded |= again;
+        }
+    }
+}
+
+impl ScaleUp {
+    /// Those that we have not left to cluster-autoscaler, newest first.
+    pub fn gaps<'a>(&'a self, state: &'a State) -> impl Iterator<Item = Gap<'a>> {
+        let attempts = self.attempts.iter().enumerate().rev();
+        let untaken = |pods: &PodSet, later: usize| {
+            self.attempts[later..]
+                .iter()
+                .fold(pods - &self.declined, |left, taken| left - &taken.pods)
+        };
+        let failed = attempts.filter_map(move |(index, attempt)| {
+            let (Outcome::Failed { at, .. } | Outcome::Withdrawn { at }) = attempt.outcome else {
+                return None;
+            };
+            let missing = attempt.missing(state.group(&attempt.group)?, state.ready.as_ref());
+            (missing > 0).then(|| Gap {
+                attempt: Some(attempt),
+                pods: untaken(&attempt.pods, index + 1),
+                missing,
+                share: attempt.work / self.request.work(&attempt.pods) * f64::from(missing)
+                    / f64::from(attempt.nodes),
+                awaited_until: at.plus(GRACE),
+            })
+        });
+        let held = (!self.held.is_empty()).then(|| Gap {
+            attempt: None,
+            pods: untaken(&self.held, 0),
+            missing: 0,
+            share: 1.0,
+            awaited_until: self.asked_at.plus(GRACE),
+        });
+        failed.chain(held).filter(|gap| !gap.pods.is_empty() && !self.adopted)
+    }
+}
