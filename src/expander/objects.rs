@@ -1,8 +1,11 @@
 //! What ranking takes from a Pod and a Node.
 
 use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
+use fnv::FnvHasher;
+use prost::Message;
 use spot_expander_core::model::{PLACEHOLDER, ResourceList, Template, parse_duration};
 
 use super::proto::kubernetes::{Node, Pod, Quantity, ResourceRequirements};
@@ -57,6 +60,14 @@ pub fn is_zonal(pod: &Pod) -> bool {
     keys.any(|key| key != "kubernetes.io/hostname")
 }
 
+/// The fields that we decode are those that decide which nodes can host it.
+pub fn equivalence(pod: &Pod) -> u64 {
+    let mut hasher = FnvHasher::default();
+    pod.metadata.as_ref().map(|metadata| &metadata.namespace).hash(&mut hasher);
+    pod.spec.as_ref().map(Message::encode_to_vec).hash(&mut hasher);
+    hasher.finish()
+}
+
 pub fn template(node: Node) -> Template {
     Template {
         labels: node.metadata.unwrap_or_default().labels,
@@ -71,7 +82,28 @@ fn resources(list: &BTreeMap<String, Quantity>) -> ResourceList {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::expander::proto::kubernetes::{Container, PodSpec};
+    use crate::expander::proto::kubernetes::{Container, PodSpec, Volume, VolumeSource};
+
+    #[test]
+    fn pods_are_equivalent_unless_they_may_need_different_nodes() {
+        let volume = |claim: &'static str| {
+            let source = VolumeSource { persistent_volume_claim: claim.into() };
+            PodSpec { volumes: vec![Volume { volume_source: Some(source) }], ..PodSpec::default() }
+        };
+        let specs = [
+            PodSpec::default(),
+            PodSpec {
+                node_selector: [("market".into(), "spot".into())].into(),
+                ..PodSpec::default()
+            },
+            PodSpec { tolerations: vec!["gpu".into()], ..PodSpec::default() },
+            volume("data-0"),
+            volume("data-1"),
+            volume("data-1"),
+        ];
+        let groups = specs.map(|spec| equivalence(&Pod { metadata: None, spec: Some(spec) }));
+        assert_eq!(std::collections::HashSet::from(groups).len(), 5);
+    }
 
     #[test]
     fn sidecars_add_up_and_other_init_containers_only_set_a_floor() {
@@ -80,6 +112,7 @@ mod tests {
                 requests: [("cpu".into(), Quantity { string: cpus.into() })].into(),
             }),
             restart_policy: restart_policy.into(),
+            ..Container::default()
         };
         let pod = |migration| Pod {
             metadata: None,

@@ -9,7 +9,7 @@ use super::{Decision, Engine, EngineEvent};
 use crate::model::{Candidate, GroupId, PodSet, ScaleUpRequest};
 use crate::pick::{Demotion, HoldCause, Ranked};
 use crate::settings::HandoverMode;
-use crate::state::{MAX_OPTIONS, ScaleUp};
+use crate::state::{Attempt, MAX_OPTIONS, Outcome, ScaleUp};
 
 const MAX_DECISIONS: usize = 50;
 const MAX_LOGGED_OPTIONS: usize = 10_000;
@@ -52,16 +52,14 @@ impl Engine {
         } else {
             PodSet::new()
         };
-        let pods = request.keys(&(request.placed_by(&named) | &held));
-        if !named.is_empty() {
-            self.state.waits.answered(&pods);
-        }
         if !named.is_empty() || !held.is_empty() {
-            let pods: HashSet<_> = pods.into_iter().collect();
-            if self.state.cancel_unsent(&pods, true) {
+            let answered = request.keys(&request.placed_by(&named));
+            self.state.waits.answered(&answered);
+            let answered: HashSet<_> = answered.into_iter().collect();
+            if self.state.cancel_unsent(&answered, true) {
                 self.events.push(EngineEvent::RaiseCancelled);
             }
-            self.state.supersede(&pods, &request, now);
+            self.state.supersede(&answered, &request, now);
             let scale_up = self.scale_up(request, &decision.ranking, &named, now);
             self.state.scale_ups.add(ScaleUp { named, held, ..scale_up });
         }
@@ -110,10 +108,31 @@ impl Engine {
     ) -> ScaleUp {
         let spot_failed = self.picker(now).spot_has_failed(&request, ranking);
         keep_useful_options(&mut request, ranking, named);
+        self.restore_options(&mut request);
         for candidate in &mut request.candidates {
             candidate.template.labels.retain(|label, _| self.settings.reads_label(label));
         }
         ScaleUp { spot_failed, ..ScaleUp::new(Arc::new(request), &self.state.groups, now) }
+    }
+
+    /// Cluster-autoscaler takes a group for unhealthy while many nodes that it didn't ask for are
+    /// booting there. So a raise of ours can hide the very group that the next pods need.
+    fn restore_options(&self, request: &mut ScaleUpRequest) {
+        // Without its flags, only an offer tells us that the group is under its maximum.
+        let scale_ups =
+            self.state.scale_ups.0.iter().rev().filter(|_| self.state.autoscaler.maxima.is_some());
+        for earlier in scale_ups {
+            let ours = earlier
+                .attempts
+                .iter()
+                .filter(|one| one.ours.is_some() && one.outcome == Outcome::Pending);
+            for Attempt { group, .. } in ours {
+                if request.candidate(group).is_none() {
+                    let option = request.carried_over(&earlier.request, group);
+                    request.candidates.splice(..0, option);
+                }
+            }
+        }
     }
 
     /// Says once that a pick of spot lets cluster-autoscaler buy on-demand too.

@@ -41,9 +41,10 @@ pub fn request(options: &[(&str, u32, Range<u32>)]) -> ScaleUpRequest {
             .collect(),
         ..Candidate::new((*id).into(), *nodes)
     });
-    let pods = numbers
-        .iter()
-        .map(|number| PendingPod::new(PodKey::new(b"", &number.to_le_bytes(), b""), 1000));
+    let pods = numbers.iter().map(|number| PendingPod {
+        equivalence: 1,
+        ..PendingPod::new(PodKey::new(b"", &number.to_le_bytes(), b""), 1000)
+    });
     ScaleUpRequest { pods: pods.collect(), candidates: candidates.collect() }
 }
 

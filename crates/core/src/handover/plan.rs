@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use jiff::Timestamp;
+
 use super::limits::cluster_room;
 use super::{DeclineReason, Raise, RaiseRule, WriteKind};
 use crate::model::{
@@ -28,23 +30,30 @@ pub fn next_raise(picker: Picker<'_>, pending: Option<&HashSet<PodKey>>) -> Opti
     let is_ours = |(_, scale_up): &(_, &ScaleUp)| {
         !scale_up.adopted || picker.state.asked_at > Some(scale_up.asked_at)
     };
-    picker.state.scale_ups.iter().enumerate().filter(is_ours).find_map(|(index, scale_up)| {
-        let repair = scale_up.attempts.iter().rev().find_map(|attempt| {
-            Some((Some(attempt), PodSet::new(), Ok(repair(picker, scale_up, attempt)?)))
+    let scale_ups = || picker.state.scale_ups.iter().enumerate().filter(is_ours);
+    let repair = scale_ups().find_map(|(index, scale_up)| {
+        let mut attempts = scale_up.attempts.iter().rev();
+        attempts.find_map(|attempt| {
+            Some((index, Some(attempt), PodSet::new(), Ok(repair(picker, scale_up, attempt)?)))
+        })
+    });
+    let (index, attempt, pods, raise) = repair.or_else(|| {
+        let planners = scale_ups().flat_map(|(index, scale_up)| {
+            scale_up.gaps(picker.state).map(move |gap| (index, Planner { picker, scale_up, gap }))
         });
-        let (attempt, pods, raise) = repair.or_else(|| {
-            let planners = scale_up.gaps(picker.state).map(|gap| Planner { picker, scale_up, gap });
-            planners.filter(Planner::is_due).find_map(|planner| match planner.plan(pending) {
-                Ok(found) => found.map(|(pods, raise)| (planner.gap.attempt, pods, Ok(raise))),
-                Err(reason) => Some((planner.gap.attempt, planner.gap.pods, Err(reason))),
-            })
-        })?;
-        let failed = attempt.map(|attempt| attempt.group.clone());
-        let options = scale_up.request.candidates.iter().map(|option| option.group.clone());
-        let others = options.filter(|group| Some(group) != failed.as_ref());
-        let involves = others.chain(failed.clone()).collect();
-        Some(PlannedRaise { scale_up: index, pods, failed, involves, raise })
-    })
+        planners.filter(|(_, planner)| planner.is_due()).find_map(|(index, planner)| match planner
+            .plan(pending)
+        {
+            Ok(found) => found.map(|(pods, raise)| (index, planner.gap.attempt, pods, Ok(raise))),
+            Err(reason) => Some((index, planner.gap.attempt, planner.gap.pods, Err(reason))),
+        })
+    })?;
+    let scale_up = picker.state.scale_ups.0.get(index)?;
+    let failed = attempt.map(|attempt| attempt.group.clone());
+    let options = scale_up.request.candidates.iter().map(|option| option.group.clone());
+    let others = options.filter(|group| Some(group) != failed.as_ref());
+    let involves = others.chain(failed.clone()).collect();
+    Some(PlannedRaise { scale_up: index, pods, failed, involves, raise })
 }
 
 /// Machines of ours that the size no longer covers are about to be terminated. If they are
@@ -55,13 +64,16 @@ fn repair(
     attempt: &Attempt,
 ) -> Option<Raise> {
     let write = attempt.ours.filter(|write| !write.unsent && !write.repaired && !write.void)?;
-    let size = state.group(&attempt.group)?.size;
-    let (from, to, group) = (size.desired, write.to.min(size.live), &attempt.group);
-    let due = from < to
-        && !settings.writes.is_read_only()
+    let (group, read) = (&attempt.group, state.group(&attempt.group)?);
+    let from = read.size.desired;
+    if from >= write.to.min(read.size.live) {
+        return None;
+    }
+    let to = state.size_to_cover(read);
+    let due = !settings.writes.is_read_only()
         && now.after(attempt.at) < settings.launch_timeout
         && (!scale_up.overtaken || state.groups.get(group)?.is_settled_at(now))
-        && state.scale_ups.iter().all(|scale_up| !scale_up.named.contains(group));
+        && !state.has_write_in_flight(group, to);
     due.then(|| Raise {
         group: group.clone(),
         from,
@@ -82,14 +94,14 @@ impl Planner<'_> {
     /// Whether the cloud can no longer be expected to bring the missing nodes.
     fn is_due(&self) -> bool {
         let Some(attempt) = self.gap.attempt else { return true };
+        let Some(tracked) = self.picker.state.groups.get(&attempt.group) else { return false };
+        let doubted = |at: Timestamp| attempt.is_theirs() && tracked.read_at < at.plus(READ_LAG);
         match attempt.outcome {
+            _ if self.scale_up.doubted_at.is_some_and(doubted) => false,
             // It has had its time, or left nothing to try again.
             Outcome::Failed { class: FailureClass::Unknown, .. } if attempt.replaces => true,
             Outcome::Failed { .. } if attempt.is_void() => true,
             Outcome::Failed { at, class, .. } if self.picker.now.after(at) < GRACE => {
-                let Some(tracked) = self.picker.state.groups.get(&attempt.group) else {
-                    return false;
-                };
                 // A read of the group that is older than the failure would make too many seem missing.
                 let unseen = tracked.last_failure.as_ref().is_some_and(|failure| {
                     failure.diagnosis.launched as usize > attempt.arrivals(&tracked.group).count()
@@ -174,7 +186,7 @@ impl Planner<'_> {
             kind,
             group: best.group,
         };
-        let ready = target.is_settled_at(now) && !self.has_write_in_flight(&raise.group);
+        let ready = target.is_settled_at(now) && !state.has_write_in_flight(&raise.group, 0);
         Ok(ready.then_some((best.pods, raise)))
     }
 
@@ -239,13 +251,6 @@ impl Planner<'_> {
         };
         Some(its_max.min(group.size.max).saturating_sub(group.size.desired) / group.weight())
     }
-
-    /// Sizes are absolute, so a write of ours could undo one that no read has shown yet.
-    fn has_write_in_flight(&self, group: &GroupId) -> bool {
-        let scale_ups = &self.picker.state.scale_ups;
-        scale_ups.iter().any(|scale_up| scale_up.named.contains(group))
-            || scale_ups.attempts().any(|attempt| attempt.group == *group && attempt.is_in_doubt())
-    }
 }
 
 /// The nodes of `option` that `work` needs. It errs low: cluster-autoscaler asks again for what is
@@ -260,6 +265,18 @@ impl State {
     /// Nodes of our own failed raises that the cloud is still asked for, and may yet launch.
     pub fn lingering_nodes(&self) -> u32 {
         self.scale_ups.attempts().map(|attempt| self.lingering(attempt)).sum()
+    }
+
+    /// Sizes are absolute, so a write of ours could undo one that no read has shown yet.
+    fn has_write_in_flight(&self, group: &GroupId, above: u32) -> bool {
+        let is_higher = |attempt: &Attempt| {
+            attempt.is_in_doubt() && attempt.ours.is_some_and(|write| write.to > above)
+        };
+        self.scale_ups.iter().any(|scale_up| scale_up.named.contains(group))
+            || self
+                .scale_ups
+                .attempts()
+                .any(|attempt| attempt.group == *group && is_higher(attempt))
     }
 
     fn lingering(&self, attempt: &Attempt) -> u32 {

@@ -74,6 +74,19 @@ fn while_the_autoscaler_counts_its_failed_raise_whatever_it_asks_for_is_new() {
     }
 }
 
+#[test]
+fn a_group_that_our_raise_hides_is_still_raised_for_equivalent_pods_and_no_others() {
+    for (equivalence, raise) in [(1, "od 2→3"), (2, "")] {
+        for mut scene in both_writes(two_groups) {
+            assert_eq!(scene.pick_fails("spot").hand_over(), "od 0→2");
+            let mut later = request(&[("spot", 3, 0..6)]);
+            later.pods.iter_mut().skip(4).for_each(|pod| pod.equivalence = equivalence);
+            assert_eq!(scene.wait(30).resize("spot", 0).answer(later), HELD);
+            assert_eq!(scene.hand_over(), raise);
+        }
+    }
+}
+
 fn running_on_spot() -> Scene {
     let mut scene = two_groups();
     scene.resize("spot", 2).launch("spot", 2).wait(3600);

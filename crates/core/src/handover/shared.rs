@@ -54,7 +54,12 @@ impl SharedHolds {
         let scale_ups = holding.map(|scale_up| ScaleUp {
             request: Arc::new(ScaleUpRequest {
                 pods: scale_up.request.pods.clone(),
-                candidates: Vec::new(),
+                candidates: (scale_up.request.candidates.iter())
+                    .filter(|option| {
+                        scale_up.attempts.iter().any(|one| holds(one) && one.group == option.group)
+                    })
+                    .cloned()
+                    .collect(),
             }),
             sizes: [].into(),
             held: PodSet::new(),

@@ -1,7 +1,8 @@
 //! What cluster-autoscaler asks. Pods carry secrets, so nothing of a pod gets this far but a
-//! hash of its identity, one number for its size, and its patience.
+//! hash of its identity and one of its scheduling constraints, one number for its size, and its
+//! patience.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::hash::Hasher;
 use std::time::Duration;
@@ -60,6 +61,29 @@ impl ScaleUpRequest {
     pub fn placed_by(&self, groups: &[GroupId]) -> PodSet {
         let candidates = self.candidates.iter().filter(|one| groups.contains(&one.group));
         candidates.fold(PodSet::new(), |all, one| all | &one.pods)
+    }
+
+    /// The option that a group of an `earlier` request would be in this one, going by the pods that
+    /// are equivalent to those it placed then.
+    pub fn carried_over(&self, earlier: &Self, group: &GroupId) -> Option<Candidate> {
+        let option = earlier.candidate(group)?;
+        let placed: HashSet<_> = earlier.pods_in(&option.pods).map(|pod| pod.equivalence).collect();
+        let pods = self.pods_where(|pod| {
+            pod.equivalence != 0 && !pod.zonal && placed.contains(&pod.equivalence)
+        });
+        // A small request says little of how much a node holds, so we go by the fullest that we know of.
+        let scaled = self.candidates.iter().filter(|other| pods.is_subset(&other.pods)).filter_map(
+            |other| {
+                let (ours, theirs) = (option.template.capacity, other.template.capacity);
+                let ratio =
+                    if ours.min(theirs) == 0 { 1.0 } else { f64::from(ours) / f64::from(theirs) };
+                Some(self.work_per_node(&other.group)? * ratio)
+            },
+        );
+        let nodes = (self.work(&pods) / scaled.fold(earlier.work_per_node(group)?, f64::max) - 1e-6)
+            .ceil()
+            .max(1.0) as u32;
+        (!pods.is_empty()).then(|| Candidate { nodes, pods, ..option.clone() })
     }
 
     /// What the fullest node of the group's option would host, if its pods are alike.
@@ -128,11 +152,14 @@ pub struct PendingPod {
     /// Its zone depends on where other pods are, so only the zone that was chosen is sure to suit it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub zonal: bool,
+    /// Pods that have the same can be hosted by the same groups. It is zero where that is unknown.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub equivalence: u64,
 }
 
 impl PendingPod {
     pub fn new(key: PodKey, work: u32) -> Self {
-        Self { key, work, patience: None, placeholder: false, zonal: false }
+        Self { key, work, patience: None, placeholder: false, zonal: false, equivalence: 0 }
     }
 }
 

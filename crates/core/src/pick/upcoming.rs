@@ -54,31 +54,16 @@ impl Picker<'_> {
             let used = upcoming.host(&own, room.own, room.until, request);
             spares.push((scale_up, own, room.spare - used, room.until));
         }
-        // Of pods that are spread over zones, it names only the few that could be placed next.
-        let partial = request.pods.iter().any(|pod| pod.zonal);
-        let may_be_ours = partial || !spares.is_empty() && self.shares_pods(request, None);
+        // If it asks only about strangers to the one scale-up that there is, it expects that one's pods
+        // on some other node. With several scale-ups, or pods spread over zones, names tell nothing.
+        let raised = self.state.scale_ups.iter().filter(|scale_up| !scale_up.attempts.is_empty());
+        let names_tell = raised.count() < 2 && request.pods.iter().all(|pod| !pod.zonal);
         for (scale_up, own, room, until) in spares {
-            // If it asks only about strangers, it expects this scale-up's pods on some other node.
-            if room > CRUMB && (may_be_ours || self.shares_pods(&scale_up.request, Some(scale_up)))
-            {
+            if !(names_tell && own.is_empty() && scale_up.held.is_empty()) {
                 upcoming.host(&suited(scale_up, &own, request), room, until, request);
             }
         }
         upcoming
-    }
-
-    /// Whether a pod of the request has had a raise in any scale-up, `besides` one.
-    fn shares_pods(self, request: &ScaleUpRequest, besides: Option<&ScaleUp>) -> bool {
-        let pods: HashSet<_> = request.pods.iter().map(|pod| pod.key).collect();
-        let mut others = self
-            .state
-            .scale_ups
-            .iter()
-            .filter(|one| besides.is_none_or(|it| it.asked_at != one.asked_at));
-        others.any(|other| {
-            !other.attempts.is_empty()
-                && other.request.pods.iter().any(|pod| pods.contains(&pod.key))
-        })
     }
 
     fn room(self, scale_up: &ScaleUp, request: &ScaleUpRequest) -> Option<Room> {
@@ -107,7 +92,7 @@ impl Picker<'_> {
             let Some(group) = state.group(&attempt.group) else { continue };
             let each = each(attempt);
             if attempt.is_theirs() {
-                if scale_up.is_counted_in(request, &state.groups, &state.autoscaler.flags, now) {
+                if scale_up.is_counted_in(request, &state.groups) {
                     // Its request is already short of the pods that it expects on these.
                     let missing = each * f64::from(attempt.missing(group, state.ready.as_ref()));
                     add(-missing, -missing, Timestamp::MIN);

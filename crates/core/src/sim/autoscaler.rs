@@ -47,6 +47,13 @@ struct View {
 }
 
 impl View {
+    /// Not while it lacks all of its nodes, or over three and 45%, and none was asked for.
+    fn is_healthy(&self, group: &Group) -> bool {
+        let (ready, missing) = (group.ready(), self.desired.saturating_sub(group.ready()));
+        self.requested_at.is_some()
+            || missing == 0
+            || ready > 0 && (missing <= 3 || missing * 100 <= ready * 45)
+    }
     /// Ends its own scale-up, if there is one, and backs the group off for it.
     fn fail(&mut self, flags: &AutoscalerFlags, now: Timestamp) {
         if self.requested_at.take().is_some() {
@@ -284,7 +291,9 @@ impl Autoscaler {
             (waiting.len() as u32)
                 .saturating_sub(views().map(|(group, view)| upcoming(group, view)).sum())
         };
-        let open = views().filter(|(_, view)| view.backoff_until.is_none_or(|until| until <= now));
+        let open = views().filter(|(group, view)| {
+            view.backoff_until.is_none_or(|until| until <= now) && view.is_healthy(group)
+        });
         let candidates = open.filter_map(|(group, view)| {
             let hosted = spread
                 .as_ref()
@@ -305,7 +314,12 @@ impl Autoscaler {
         // Which pods it imagines on the upcoming nodes differs from loop to loop.
         let mut pending: Vec<_> = waiting.iter().map(|pod| pod.key).collect();
         self.random.shuffle(&mut pending);
-        let pod = |key| PendingPod { placeholder, zonal, ..PendingPod::new(key, POD_WORK) };
+        let pod = |key| PendingPod {
+            placeholder,
+            zonal,
+            equivalence: 1 + u64::from(placeholder),
+            ..PendingPod::new(key, POD_WORK)
+        };
         let hosted = candidates.iter().map(|option| option.pods.len()).max().unwrap_or(0);
         let pods = pending.into_iter().take(hosted as usize).map(pod);
         Some(ScaleUpRequest { pods: pods.collect(), candidates })

@@ -45,6 +45,9 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: bool,
     pub outcome: Outcome,
+    /// Since it failed, its group has been seen whole. Any later shortfall is another raise's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reset: bool,
     /// The decision log has been told of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub announced: bool,
@@ -139,6 +142,7 @@ impl Attempt {
             ours: None,
             replaces: false,
             outcome: Outcome::Pending,
+            reset: false,
             announced: false,
         }
     }
@@ -231,7 +235,7 @@ impl Attempt {
             Outcome::Failed { class, .. } => {
                 let never_joined =
                     if class == FailureClass::Timeout { launched - ready } else { 0 };
-                absent.min(group.size.shortfall()) + never_joined
+                never_joined + if self.reset { 0 } else { absent.min(group.size.shortfall()) }
             }
             Outcome::Withdrawn { .. } if self.ours.is_some() => absent,
             Outcome::Pending | Outcome::Filled { .. } | Outcome::Withdrawn { .. } => 0,

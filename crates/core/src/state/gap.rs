@@ -20,26 +20,41 @@ pub struct Gap<'a> {
 }
 
 impl State {
-    /// A later scale-up begins for these pods of a request. It may have named them in the place of any
-    /// of the others, so it also takes over wherever the request was not held for our next raise.
-    pub fn supersede(&mut self, pods: &HashSet<PodKey>, request: &ScaleUpRequest, now: Timestamp) {
-        let asked = request.pods.iter().map(|pod| pod.key).collect();
+    /// A later scale-up begins for this request. It takes over the pods that were `answered` for, and
+    /// any others unless the request was held for our next raise.
+    pub fn supersede(
+        &mut self,
+        answered: &HashSet<PodKey>,
+        request: &ScaleUpRequest,
+        now: Timestamp,
+    ) {
+        let asked: HashSet<_> = request.pods.iter().map(|pod| pod.key).collect();
+        let kinds: HashSet<_> =
+            request.pods.iter().map(|pod| pod.equivalence).filter(|one| *one != 0).collect();
         let superseded = self.scale_ups.iter().map(|earlier| {
-            let among =
-                |pods: &HashSet<PodKey>| earlier.request.pods_where(|pod| pods.contains(&pod.key));
             let again = if earlier.is_in_our_hands() {
                 let expired = earlier.gaps(self).filter(|gap| gap.awaited_until <= now);
-                expired.fold(among(pods), |all, gap| all | gap.pods)
+                let again = earlier.request.pods_where(|pod| answered.contains(&pod.key));
+                expired.fold(again, |all, gap| all | gap.pods)
             } else {
-                among(&asked)
+                earlier
+                    .request
+                    .pods_where(|pod| asked.contains(&pod.key) || kinds.contains(&pod.equivalence))
             };
-            let is_counted =
-                || earlier.is_counted_in(request, &self.groups, &self.autoscaler.flags, now);
-            if again.is_empty() || is_counted() { PodSet::new() } else { again }
+            if again.is_empty() || earlier.is_counted_in(request, &self.groups) {
+                PodSet::new()
+            } else {
+                again
+            }
         });
         let superseded: Vec<_> = superseded.collect();
         for (earlier, again) in self.scale_ups.0.iter_mut().zip(superseded) {
-            earlier.superseded |= again;
+            // A group is also not offered while the next of some spread pods can't go to its zone.
+            if !earlier.is_in_our_hands() && earlier.request.pods_in(&again).any(|pod| pod.zonal) {
+                earlier.doubted_at = Some(now);
+            } else {
+                earlier.superseded |= again;
+            }
         }
     }
 }

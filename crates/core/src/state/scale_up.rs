@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -17,8 +16,6 @@ use crate::settings::Settings;
 
 /// The options of a request that hand-over may choose from.
 pub const MAX_OPTIONS: usize = 32;
-/// Cluster-autoscaler can't give up on a raise this soon after making it.
-const SAME_LOOP: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUp {
@@ -42,6 +39,10 @@ pub struct ScaleUp {
     /// Pods that have been asked about again and answered for, so are another scale-up's now.
     #[serde(with = "As::<Indices>")]
     pub superseded: PodSet,
+    /// When a later request left it open whether cluster-autoscaler had given this raise up. Only a
+    /// read that must be newer than that can tell.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doubted_at: Option<Timestamp>,
     /// Pods that we have decided not to hand over.
     #[serde(with = "As::<Indices>")]
     pub declined: PodSet,
@@ -73,6 +74,7 @@ impl ScaleUp {
             held: PodSet::new(),
             attempts: Vec::new(),
             superseded: PodSet::new(),
+            doubted_at: None,
             refused: Vec::new(),
             spot_failed: false,
             overtaken: false,
@@ -127,23 +129,15 @@ impl ScaleUp {
 
     /// Whether cluster-autoscaler, making a later request, still counted its own raise as coming. It
     /// then asks only for the rest, though it may name the same pods, as replicas are alike to it.
-    pub fn is_counted_in(
-        &self,
-        later: &ScaleUpRequest,
-        groups: &Groups,
-        flags: &AutoscalerFlags,
-        now: Timestamp,
-    ) -> bool {
+    pub fn is_counted_in(&self, later: &ScaleUpRequest, groups: &Groups) -> bool {
         // It backs a group off when it gives a raise up, and then doesn't offer it.
         let offered = |group| later.candidate(group).is_some();
-        // Nor does it offer a group in a zone that the next of some spread pods can't go to.
-        let same_loop = now.after(self.asked_at) < SAME_LOOP.min(flags.scan_interval / 2)
-            && later.pods.iter().any(|pod| pod.zonal);
+
         let Some(raise) = self.attempts.first().filter(|attempt| attempt.is_theirs()) else {
-            return !self.named.is_empty() && (same_loop || self.named.iter().all(offered));
+            return !self.named.is_empty() && self.named.iter().all(offered);
         };
         match raise.outcome {
-            Outcome::Pending => same_loop || offered(&raise.group),
+            Outcome::Pending => offered(&raise.group),
             Outcome::Failed { .. } => {
                 let short = groups
                     .get(&raise.group)

@@ -141,7 +141,8 @@ impl ScaleUps {
             for attempt in scale_up.attempts.iter_mut().filter(|attempt| attempt.group == group.id)
             {
                 if attempt.outcome == Outcome::Pending
-                    && !attempt.is_unsent()
+                    // The answer to a direct launch says what it brought, and a size has yet to show.
+&& !attempt.is_in_doubt()
                     && (timed_out || attempt.progress(group, None).launched < attempt.nodes)
                     && follows(attempt.at)
                 {
@@ -233,7 +234,8 @@ impl ScaleUps {
                     Outcome::Pending if overdue => {
                         consequences.push(Consequence::TimedOut(attempt.group.clone()));
                     }
-                    Outcome::Pending | Outcome::Failed { .. } => {}
+                    Outcome::Failed { .. } => attempt.reset |= tracked.group.size.shortfall() == 0,
+                    Outcome::Pending => {}
                 }
             }
         }

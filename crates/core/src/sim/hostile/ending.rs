@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::START;
 use super::plot::{Balancing, Plot};
+use super::process::flags;
 use super::run::play;
 use crate::engine::{Engine, EngineEvent};
 use crate::model::TimestampExt;
@@ -102,7 +103,7 @@ impl Ending {
             let matches = |(_, entry): &&(_, Entry)| matches!(entry, Entry::World(Event::Resized { by, from, to, .. }) if wanted(*by, to > from));
             self.log.iter().filter(matches).count() as u64
         };
-        // Each of these costs it its provisioning time, and which of the two runs meets it is luck:
+        // Each of these costs it its provisioning time and a backoff, and which of the two runs meets it is luck:
         // a machine that never joins, and an unseen failure in a group that we can't keep it from.
         let unsteered = self.unheld || plot.spread || plot.balancing != Balancing::Off;
         let unseen =
@@ -110,8 +111,9 @@ impl Ending {
         // 1.36 asks for a zone's next node only once it has seen ours in the others.
         let rounds = u64::from(plot.spread) * resizes(|by, _| by == Actor::Sidecar);
         MARGIN
-            + (u64::from(plot.duds) + unseen) * LONGEST_HOLD.as_secs()
-            + rounds * plot.delays.boot.as_secs()
+            + (u64::from(plot.duds) + unseen)
+                * (LONGEST_HOLD + flags(plot).node_group_backoff.max).as_secs()
+            + (1 + rounds) * plot.delays.boot.as_secs()
     }
 
     pub fn fault(&self, plot: &Plot) -> Option<String> {
@@ -128,7 +130,11 @@ impl Ending {
         } else if plot.spot_returns_at.is_some() || plot.lingers {
             // Those that were needed, its own failed raise, and one of ours.
             needed * 3
-        } else if self.outwaited || plot.may_leave_a_launch_unfinished() {
+        } else if self.outwaited
+            || plot.may_leave_a_launch_unfinished()
+            || plot.spread && plot.duds > 0
+        {
+            // In the last case, the other zones' nodes are removed as idle before their pods can come.
             needed * 2
         } else {
             needed
