@@ -54,12 +54,15 @@ impl Picker<'_> {
             let used = upcoming.host(&own, room.own, room.until, request);
             spares.push((scale_up, own, room.spare - used, room.until));
         }
-        // If it asks only about strangers to the one scale-up that there is, it expects that one's pods
-        // on some other node. With several scale-ups, or pods spread over zones, names tell nothing.
+        // If it asks only about strangers to the one raise that it has made, it expects that one's pods on
+        // some other node. With several scale-ups, or pods spread over zones, names tell nothing.
         let raised = self.state.scale_ups.iter().filter(|scale_up| !scale_up.attempts.is_empty());
         let names_tell = raised.count() < 2 && request.pods.iter().all(|pod| !pod.zonal);
         for (scale_up, own, room, until) in spares {
-            if !(names_tell && own.is_empty() && scale_up.held.is_empty()) {
+            if !(names_tell
+                && own.is_empty()
+                && scale_up.attempts.first().is_some_and(Attempt::is_theirs))
+            {
                 upcoming.host(&suited(scale_up, &own, request), room, until, request);
             }
         }

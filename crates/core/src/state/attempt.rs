@@ -217,7 +217,8 @@ impl Attempt {
 
     /// Whether the cloud has stopped being asked for nodes that this still lacks.
     pub fn was_withdrawn(&self, tracked: &GroupState, progress: &Progress) -> bool {
-        let unasked = tracked.group.size.shortfall() == 0;
+        let unasked =
+            tracked.group.size.shortfall() == 0 && tracked.has_caught_up_at(tracked.read_at);
         match self.ours {
             None => unasked && progress.launched == 0,
             Some(write) if write.seen => unasked && progress.launched < self.nodes,

@@ -108,8 +108,13 @@ impl GroupState {
 
     /// From when a read shows every write that may have been made, so that a size can rest on it.
     pub fn is_settled_at(&self, moment: Timestamp) -> bool {
-        let past = |at: Timestamp| at.plus(READ_LAG) <= moment || moment.plus(READ_LAG * 2) < at;
-        self.first_read_at.is_some_and(past) && self.changes.fell_at.is_none_or(|(at, _)| past(at))
+        self.has_caught_up_at(moment)
+            && self.changes.fell_at.is_none_or(|(at, _)| shows_by(at, moment))
+    }
+
+    /// From when a read shows all that happened before this process began to read the group.
+    pub fn has_caught_up_at(&self, moment: Timestamp) -> bool {
+        self.first_read_at.is_some_and(|at| shows_by(at, moment))
     }
 
     /// The cloud has taken our write, whatever reads go on to say. Returns the group as it was.
@@ -202,4 +207,9 @@ impl GroupState {
         let until = self.last_failure.as_ref()?.at.plus(STUCK_FOR);
         (self.failing_since_before(now.minus(STUCK_AFTER)) && now < until).then_some(until)
     }
+}
+
+/// Whether every read shows a change by that `moment`. One far in the future is a clock that has jumped.
+fn shows_by(changed_at: Timestamp, moment: Timestamp) -> bool {
+    changed_at.plus(READ_LAG) <= moment || moment.plus(READ_LAG * 2) < changed_at
 }

@@ -195,7 +195,10 @@ impl ScaleUps {
                     && now.after(attempt.at) >= REPLACES_WITHIN;
                 match attempt.outcome {
                     Outcome::Filled { .. } | Outcome::Withdrawn { .. } => {}
-                    _ if progress.ready > 0 && progress.ready >= attempt.nodes => {
+                    _ if !attempt.is_in_doubt()
+                        && progress.ready > 0
+                        && progress.ready >= attempt.nodes =>
+                    {
                         attempt.outcome = Outcome::Filled { at: now };
                         let fell_back =
                             if scale_up.spot_failed && !attempt.spot { attempt.nodes } else { 0 };
