@@ -198,7 +198,12 @@ impl Planner<'_> {
         let filled_partly = scale_up.attempts.windows(2).any(|parts| {
             parts[1].is_void() && !parts[0].is_void() && parts[0].group == parts[1].group
         });
+        // An old release that balances would wait for it, and then raise the next dry group all the same.
+        let could_strand = !state.autoscaler.honours_holds()
+            && state.autoscaler.balancing.is_some()
+            && ranking.iter().all(Ranked::is_spot);
         let may_linger = !filled_partly
+            && !could_strand
             && state.lingering_nodes() < settings.handover.lingering_nodes
             && scale_up
                 .attempts

@@ -71,16 +71,7 @@ impl ScaleUpRequest {
         let pods = self.pods_where(|pod| {
             pod.equivalence != 0 && !pod.zonal && placed.contains(&pod.equivalence)
         });
-        // A small request says little of how much a node holds, so we go by the fullest that we know of.
-        let scaled = self.candidates.iter().filter(|other| pods.is_subset(&other.pods)).filter_map(
-            |other| {
-                let (ours, theirs) = (option.template.capacity, other.template.capacity);
-                let ratio =
-                    if ours.min(theirs) == 0 { 1.0 } else { f64::from(ours) / f64::from(theirs) };
-                Some(self.work_per_node(&other.group)? * ratio)
-            },
-        );
-        let nodes = (self.work(&pods) / scaled.fold(earlier.work_per_node(group)?, f64::max) - 1e-6)
+        let nodes = (self.work(&pods) / self.work_per_node_of(earlier, group)? - 1e-6)
             .ceil()
             .max(1.0) as u32;
         (!pods.is_empty()).then(|| Candidate { nodes, pods, ..option.clone() })
@@ -88,12 +79,24 @@ impl ScaleUpRequest {
 
     /// What the fullest node of the group's option would host, if its pods are alike.
     pub fn work_per_node(&self, group: &GroupId) -> Option<f64> {
-        let option = self.candidate(group)?;
+        self.candidate(group).map(|option| self.fullest_node(option))
+    }
+
+    /// The same for a group that only an `earlier` request offered. A small request says little of
+    /// how much a node holds, so this goes by the fullest that either request shows, size for size.
+    pub fn work_per_node_of(&self, earlier: &Self, group: &GroupId) -> Option<f64> {
+        let ours = earlier.candidate(group)?.template.capacity;
+        let scaled = self.candidates.iter().map(|other| {
+            let theirs = other.template.capacity;
+            self.fullest_node(other)
+                * if ours.min(theirs) == 0 { 1.0 } else { f64::from(ours) / f64::from(theirs) }
+        });
+        Some(scaled.fold(earlier.work_per_node(group)?, f64::max))
+    }
+
+    fn fullest_node(&self, option: &Candidate) -> f64 {
         let pods = option.pods.len().max(1);
-        Some(
-            self.work(&option.pods) / pods as f64
-                * pods.div_ceil(option.nodes.max(1).into()) as f64,
-        )
+        self.work(&option.pods) / pods as f64 * pods.div_ceil(option.nodes.max(1).into()) as f64
     }
 
     /// The pending work in `set`, in vCPU equivalents.

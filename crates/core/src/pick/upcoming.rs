@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::Picker;
 use crate::model::{NodeGroup, PodKey, PodSet, ScaleUpRequest, TimestampExt};
 use crate::settings::HandoverMode;
-use crate::state::{Attempt, Outcome, ScaleUp, State};
+use crate::state::{Attempt, GRACE, Outcome, ScaleUp, State};
 
 /// Less work than any pod has.
 const CRUMB: f64 = 1e-4;
@@ -54,15 +54,14 @@ impl Picker<'_> {
             let used = upcoming.host(&own, room.own, room.until, request);
             spares.push((scale_up, own, room.spare - used, room.until));
         }
-        // If it asks only about strangers to the one raise that it has made, it expects that one's pods on
-        // some other node. With several scale-ups, or pods spread over zones, names tell nothing.
-        let raised = self.state.scale_ups.iter().filter(|scale_up| !scale_up.attempts.is_empty());
-        let names_tell = raised.count() < 2 && request.pods.iter().all(|pod| !pod.zonal);
+        // Of pods that are spread over zones, it names only the few that could be placed next.
+        let names_all = request.pods.iter().all(|pod| !pod.zonal);
         for (scale_up, own, room, until) in spares {
-            if !(names_tell
-                && own.is_empty()
-                && scale_up.attempts.first().is_some_and(Attempt::is_theirs))
-            {
+            // Asked only about strangers, we take it to expect this scale-up's pods on some other node.
+            let by_name = names_all
+                && !scale_up.crowded
+                && scale_up.attempts.first().is_some_and(Attempt::is_theirs);
+            if !(by_name && own.is_empty()) {
                 upcoming.host(&suited(scale_up, &own, request), room, until, request);
             }
         }
@@ -85,11 +84,15 @@ impl Picker<'_> {
         };
         // The work that each of an attempt's nodes has room for.
         let each = |attempt: &Attempt| {
-            let offered = [request, &scale_up.request]
-                .map(|one| one.work_per_node(&attempt.group).unwrap_or(0.0));
+            let offered = request
+                .work_per_node(&attempt.group)
+                .or_else(|| request.work_per_node_of(&scale_up.request, &attempt.group));
+            let offered = offered
+                .into_iter()
+                .chain(scale_up.request.work_per_node(&attempt.group))
+                .fold(0.0, f64::max);
             let weight = state.group(&attempt.group).map_or(1, NodeGroup::weight);
-            (attempt.work / f64::from(attempt.nodes))
-                .max(offered[0].max(offered[1]) / f64::from(weight))
+            (attempt.work / f64::from(attempt.nodes)).max(offered / f64::from(weight))
         };
         for attempt in &scale_up.attempts {
             let Some(group) = state.group(&attempt.group) else { continue };
@@ -143,6 +146,8 @@ impl Picker<'_> {
         let booting =
             progress.launched > progress.ready || ready.is_none() && progress.launched > 0;
         let until = match attempt.outcome {
+            // It takes a read to time it out, and hand-over then gets its turn.
+            Outcome::Pending if !autoscaler.counts_our_nodes() => limit.plus(GRACE),
             Outcome::Pending => limit,
             _ if booting => limit,
             Outcome::Filled { at } => at.plus(autoscaler.flags.sees_nodes_within()).min(limit),

@@ -54,6 +54,9 @@ pub struct ScaleUp {
     /// Cluster-autoscaler has since chosen without this process, perhaps for the same pods.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overtaken: bool,
+    /// Other nodes have been coming at the same time, so which pods a request names tells nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crowded: bool,
     /// It is another process's, and only its holds are ours to keep.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted: bool,
@@ -78,6 +81,7 @@ impl ScaleUp {
             refused: Vec::new(),
             spot_failed: false,
             overtaken: false,
+            crowded: false,
             adopted: false,
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Groups, Nodes, Outcome, REPLACES_WITHIN, ScaleUp};
+use super::{Attempt, Groups, Nodes, Outcome, REPLACES_WITHIN, ScaleUp, WRITE_SETTLES};
 use crate::model::{
     FailureClass, GroupId, InstanceId, LaunchFailure, NodeGroup, PodKey, ScaleUpRequest,
     TimestampExt, WRITE_WINDOW,
@@ -68,6 +68,16 @@ impl ScaleUps {
     fn insert(&mut self, index: usize, mut scale_up: ScaleUp) {
         while self.iter().any(|other| other.asked_at == scale_up.asked_at) {
             scale_up.asked_at = scale_up.asked_at.plus(Duration::from_nanos(1));
+        }
+        let is_coming = |other: &&mut ScaleUp| {
+            !other.named.is_empty()
+                || other.attempts.iter().any(|one| {
+                    one.outcome == Outcome::Pending
+                        || matches!(one.outcome, Outcome::Failed { .. }) && !one.reset
+                })
+        };
+        for other in self.0.iter_mut().filter(is_coming) {
+            (other.crowded, scale_up.crowded) = (true, true);
         }
         self.0.insert(index, scale_up);
     }
@@ -190,6 +200,9 @@ impl ScaleUps {
                 let progress = attempt.progress(&tracked.group, nodes.ready);
                 let overdue = tracked.read_at
                     >= attempt.deadline(&tracked.group, nodes, settings.launch_timeout);
+                // Another process's write has not been put into our own picture of the group.
+                let could_show =
+                    !scale_up.adopted || tracked.read_at.after(attempt.at) >= WRITE_SETTLES;
                 let unreplaced = attempt.replaces
                     && progress.launched < attempt.nodes
                     && now.after(attempt.at) >= REPLACES_WITHIN;
@@ -218,7 +231,7 @@ impl ScaleUps {
                         };
                         consequences.extend(charge(attempt, &scale_up.request));
                     }
-                    Outcome::Pending if attempt.was_withdrawn(tracked, &progress) => {
+                    Outcome::Pending if could_show && attempt.was_withdrawn(tracked, &progress) => {
                         attempt.outcome = Outcome::Withdrawn { at: now };
                         // Cluster-autoscaler withdraws its own raise only for a failure.
                         consequences.extend(

@@ -58,7 +58,7 @@ fn before_1_36_they_are_held_only_while_its_cache_may_be_stale() {
 }
 
 #[test]
-fn new_pods_wait_behind_held_ones_for_under_90_seconds() {
+fn new_pods_that_we_fail_to_buy_for_wait_behind_held_ones_for_under_90_seconds() {
     let mut scene = handed_over(36);
     assert_eq!(seconds_held(scene.wait(100), &request(&[("od", 3, 0..6)])), 80);
 }
@@ -67,7 +67,10 @@ fn new_pods_wait_behind_held_ones_for_under_90_seconds() {
 fn a_group_just_raised_is_left_out_and_new_pods_go_elsewhere_or_wait() {
     let mut scene = handed_over(36);
     assert_eq!(scene.answer(request(&[("od", 1, 10..12), ("unread", 1, 10..12)])), ["unread"]);
-    assert_eq!(seconds_held(&mut scene, &request(&[("spot", 1, 20..22), ("od", 1, 20..22)])), 80);
+    assert_eq!(
+        seconds_held(&mut handed_over(36), &request(&[("spot", 1, 20..22), ("od", 1, 20..22)])),
+        80
+    );
 }
 
 #[test]

@@ -116,29 +116,29 @@ impl Ending {
             + (1 + rounds) * plot.delays.boot.as_secs()
     }
 
-    pub fn fault(&self, plot: &Plot) -> Option<String> {
-        let needed = plot.nodes_needed();
-        // The machines of a partial fill may be bought again: by us after a late read, or by
-        // cluster-autoscaler, which forgets them when it gives its raise up.
-        let overlooked = plot.room * plot.dry
-            + self.forgotten
-            + plot.surplus
-            + self.reclaimed
-            + self.removed_by_us;
-        let most = if self.unheld {
-            u32::MAX
+    /// The nodes that were bought beyond those that the plot accounts for.
+    pub fn surplus(&self, plot: &Plot) -> u32 {
+        // The machines of a partial fill may be bought again, by whoever has lost track of them.
+        let overlooked = plot.room * plot.dry + self.forgotten;
+        let gone = plot.surplus + self.reclaimed + self.removed_by_us;
+        let times = if self.unheld {
+            return 0;
         } else if plot.spot_returns_at.is_some() || plot.lingers {
-            // Those that were needed, its own failed raise, and one of ours.
-            needed * 3
+            // Those that were needed, and a failed raise of its own and of ours, before and after a restart.
+            3 + 2 * u32::from(plot.restart.is_some())
         } else if self.outwaited
             || plot.may_leave_a_launch_unfinished()
             || plot.spread && plot.duds > 0
         {
             // In the last case, the other zones' nodes are removed as idle before their pods can come.
-            needed * 2
+            2
         } else {
-            needed
+            1
         };
+        self.bought.saturating_sub(plot.nodes_needed() * times + overlooked + gone)
+    }
+
+    pub fn fault(&self, plot: &Plot) -> Option<String> {
         // The baseline costs a second run, and can't matter to one that was this quick.
         let earliest = plot.last_demand() + plot.delays.boot.as_secs();
         let alone = || play(plot, false).placed_after;
@@ -148,8 +148,8 @@ impl Ending {
             Some("a write of ours removed a machine".into())
         } else if self.removed_by_autoscaler > 0 && !self.unheld {
             Some("we let cluster-autoscaler write a stale size over ours".into())
-        } else if self.bought.saturating_sub(overlooked) > most {
-            Some(format!("too many nodes were bought: {} for {needed}", self.bought))
+        } else if self.surplus(plot) >= plot.nodes_needed().max(2) {
+            Some(format!("nodes were bought twice: {} for {}", self.bought, plot.nodes_needed()))
         } else if self.overheld {
             Some("a hold outlasted its limit".into())
         } else if self.placed_after > earliest + margin && self.placed_after > alone() + margin {

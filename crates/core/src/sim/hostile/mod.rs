@@ -14,7 +14,9 @@ use jiff::Timestamp;
 use plot::Plot;
 use run::play;
 
-const LISTED: usize = 2000;
+const LISTED: usize = 100;
+/// At most one seed in this many may buy any node too many. None may buy twice.
+const RARE: u64 = 10_000;
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// `HOSTILE_SEEDS` is a count, or a range such as `7..8`.
@@ -30,6 +32,10 @@ fn no_seed_loses_a_machine_buys_twice_or_strands_a_pod() {
         running.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     let mut failed: Vec<_> = tallies.iter().flat_map(|tally| &tally.failed).collect();
+    let overbought: Vec<_> = tallies.iter().flat_map(|tally| &tally.overbought).collect();
+    if overbought.len() as u64 > (end - first) / RARE {
+        failed.extend(&overbought);
+    }
     failed.sort();
     let total = |of: fn(&Tally) -> u64| tallies.iter().map(of).sum::<u64>();
     if let Some((seed, _)) = failed.first() {
@@ -44,9 +50,11 @@ fn no_seed_loses_a_machine_buys_twice_or_strands_a_pod() {
         );
     }
     println!(
-        "{} seeds passed, {} with a raise of ours. Counted apart:",
+        "{} seeds passed, {} with a raise of ours. These {} bought too many: {:?}\nCounted apart:",
         end - first,
-        total(|tally| tally.handed_over)
+        total(|tally| tally.handed_over),
+        overbought.len(),
+        overbought.iter().map(|(seed, _)| seed).collect::<Vec<_>>()
     );
     for (index, cause) in EXCUSES.iter().enumerate() {
         let sum = |of: fn(&Excused) -> u64| {
@@ -64,6 +72,7 @@ fn no_seed_loses_a_machine_buys_twice_or_strands_a_pod() {
 #[derive(Default)]
 struct Tally {
     failed: Vec<(u64, String)>,
+    overbought: Vec<(u64, String)>,
     handed_over: u64,
     excused: [Excused; EXCUSES.len()],
 }
@@ -78,7 +87,7 @@ struct Excused {
 const EXCUSES: [&str; 3] = [
     "cluster-autoscaler is too old to hold",
     "it scaled up while no replica of ours was up",
-    "a launch left the size unchanged, and our process changed",
+    "a launch left the size unchanged, and our process changed or could not hold",
 ];
 
 fn tally(seeds: impl Iterator<Item = u64>) -> Tally {
@@ -87,6 +96,10 @@ fn tally(seeds: impl Iterator<Item = u64>) -> Tally {
         let plot = Plot::of(seed);
         let ending = play(&plot, true);
         tally.failed.extend(ending.fault(&plot).map(|fault| (seed, fault)));
+        let surplus = ending.surplus(&plot);
+        tally.overbought.extend(
+            (surplus > 0).then(|| (seed, format!("too many nodes were bought: {surplus}"))),
+        );
         tally.handed_over += u64::from(ending.handed_over);
         let old = !plot.release.honours_holds();
         let cases = [

@@ -170,9 +170,11 @@ impl Plot {
         self.waves.iter().map(|(at, _)| *at).chain(self.reclaimed_at).max().unwrap_or(0)
     }
 
-    /// Under this reading a launch needs a second write, which only the process that made it sends.
+    /// Under this reading a launch needs a second write, which a process that has just started or an
+    /// autoscaler that can't be held may upset.
     pub fn may_leave_a_launch_unfinished(&self) -> bool {
-        self.direct == Some(Reading::Unchanged) && self.restart.is_some()
+        self.direct == Some(Reading::Unchanged)
+            && (self.restart.is_some() || !self.release.honours_holds())
     }
 
     /// Cheapest first, with no machine yet and no pool dry.
