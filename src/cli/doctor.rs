@@ -170,6 +170,12 @@ impl Examination<'_> {
                 _ => check.problem(finding, WHEN_UNREACHABLE),
             });
         }
+        if self.store.health.has_forgone("ssm:GetParameters") {
+            self.findings.push(check.warning(
+        "an image is given as an SSM parameter that we may not read, so it is priced as Linux",
+        "if it is not Linux, allow ssm:GetParameters on that parameter",
+    ));
+        }
         if handover == HandoverMode::On {
             self.findings
                 .extend(self.store.read(|engine| doctor::writes(engine.picker(Timestamp::now()))));

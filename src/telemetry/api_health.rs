@@ -1,6 +1,6 @@
 //! How each kind of call to the cloud or the cluster is going.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -37,6 +37,8 @@ pub struct Problem {
 pub struct ApiHealth {
     pub metrics: Metrics,
     actions: Mutex<BTreeMap<&'static str, Action>>,
+    /// Optional permissions that have been denied.
+    forgone: Mutex<BTreeSet<&'static str>>,
     mistakes: Mutex<BTreeMap<&'static str, Option<Problem>>>,
 }
 
@@ -66,8 +68,13 @@ impl ApiHealth {
         let Err((outcome @ CallOutcome::Denied, message)) = result else {
             return self.record(action, result);
         };
+        self.forgone.lock().insert(action);
         self.metrics.call(action, outcome.into());
         Err(ApiError { action, outcome, message: sanitize(&message) })
+    }
+
+    pub fn has_forgone(&self, action: &str) -> bool {
+        self.forgone.lock().contains(action)
     }
 
     fn succeeded(&self, action: &'static str) {

@@ -197,6 +197,10 @@ async fn a_template_in_an_override_and_an_image_in_a_parameter_are_followed() {
             [price; 2]
         );
         assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
+        assert_eq!(
+            sidecar.setup.run(&["doctor"]).await.1.contains("allow ssm:GetParameters"),
+            !allowed
+        );
     }
 }
 

@@ -24,6 +24,7 @@ pub const GRACE: Duration = Duration::from_secs(20);
 pub const REPLACES_WITHIN: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are stored as such")]
 pub struct Attempt {
     pub group: GroupId,
     pub at: Timestamp,

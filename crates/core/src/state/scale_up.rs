@@ -18,6 +18,7 @@ use crate::settings::Settings;
 pub const MAX_OPTIONS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are stored as such")]
 pub struct ScaleUp {
     /// No two have the same, so it also tells them apart.
     pub asked_at: Timestamp,

@@ -77,7 +77,9 @@ impl ScaleUps {
                 })
         };
         for other in self.0.iter_mut().filter(is_coming) {
-            (other.crowded, scale_up.crowded) = (true, true);
+            // Cluster-autoscaler knows nothing of what we buy for held pods.
+            other.crowded |= scale_up.held.is_empty();
+            scale_up.crowded = true;
         }
         self.0.insert(index, scale_up);
     }
