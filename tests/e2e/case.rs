@@ -161,14 +161,15 @@ impl Case {
             (Strategy::Rank | Strategy::Published, ..) if self.dry > 1 => 150.0,
             _ => return None,
         };
-        let right_group = match self.twist {
-            Twist::OtherFamily => "spot-c5-a",
-            Twist::Eks => "eks-m5-6ac2",
-            Twist::Replaced => "",
-            _ => "on-demand",
+        let is_right = |group: &str| match self.twist {
+            Twist::OtherFamily => group == "spot-c5-a",
+            // If its refresh falls before the next zone's launch, the autoscaler moves on to the other one.
+            Twist::Eks => ["eks-m5-6ac2", "eks-r5-91be"].contains(&group),
+            Twist::Replaced => group.is_empty(),
+            _ => group == "on-demand",
         };
         let fault = |run: &Outcome| match run.settled {
-            _ if run.rescuer != right_group => Some("WRONG GROUP"),
+            _ if !is_right(&run.rescuer) => Some("WRONG GROUP"),
             None if self.strategy == Strategy::Handover => Some("PODS STILL PENDING"),
             Some(end) if end.lost > 0 => Some("NODE LOST"),
             Some(end) if end.surplus > 0 => Some("SURPLUS"),

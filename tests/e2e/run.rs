@@ -166,10 +166,11 @@ impl Run {
         self.add_pods(running).await;
     }
 
-    /// The machines that there are, or that a group which can launch is asked for.
+    /// The machines that there are, or that a group which is sure to launch is asked for.
     fn supply(&self) -> u32 {
         let size = |group: &Group| {
-            let coming = if group.launches == Launches::Succeed { group.desired } else { 0 };
+            let sure = group.launches == Launches::Succeed && group.dry_zones.is_empty();
+            let coming = if sure { group.desired } else { 0 };
             coming.max(group.instances.len() as u32)
         };
         self.rig.aws.account().groups.iter().map(size).sum()

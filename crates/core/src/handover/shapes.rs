@@ -61,6 +61,18 @@ fn new_pods_that_share_an_option_with_held_ones_are_bought_for_at_once_and_once(
 }
 
 #[test]
+fn new_pods_that_trickle_in_share_a_node() {
+    for mut scene in both_writes(two_groups) {
+        assert_eq!(scene.pick_fails("spot").hand_over(), "od 0→2");
+        scene.wait(50).resize("spot", 0);
+        for pods in [5, 6] {
+            assert_eq!(scene.answer(request(&[("od", 3, 0..pods)])), HELD);
+        }
+        assert_eq!([scene.hand_over(), scene.hand_over()], ["od 2→3", ""]);
+    }
+}
+
+#[test]
 fn while_the_autoscaler_counts_its_failed_raise_whatever_it_asks_for_is_new() {
     for mut scene in both_writes(two_groups) {
         assert_eq!(scene.pick_fails("spot").hand_over(), "od 0→2");

@@ -94,6 +94,16 @@ impl ScaleUpRequest {
         Some(scaled.fold(earlier.work_per_node(group)?, f64::max))
     }
 
+    /// The work that fits on the whole nodes which these pods need, whichever option they get.
+    pub fn least_room_for(&self, pods: &PodSet) -> f64 {
+        let work = self.work(pods);
+        let hosts = self.candidates.iter().filter(|option| !option.pods.is_disjoint(pods));
+        let rooms = hosts
+            .map(|option| self.fullest_node(option))
+            .map(|each| (work / each - 1e-6).ceil() * each);
+        rooms.reduce(f64::min).unwrap_or(work)
+    }
+
     fn fullest_node(&self, option: &Candidate) -> f64 {
         let pods = option.pods.len().max(1);
         self.work(&option.pods) / pods as f64 * pods.div_ceil(option.nodes.max(1).into()) as f64

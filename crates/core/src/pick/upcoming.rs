@@ -126,7 +126,8 @@ impl Picker<'_> {
                     each(failed) * f64::from(gap.missing) * gap.pods.len() as f64
                         / failed.pods.len() as f64
                 }
-                None => scale_up.request.work(&gap.pods),
+                // Pods trickle in, and the next ones may fit on the node that these will get.
+                None => scale_up.request.least_room_for(&gap.pods),
             };
             add(work, work, gap.awaited_until);
         }
