@@ -242,6 +242,15 @@ fn a_size_that_was_written_over_our_machines_is_put_back_once() {
 }
 
 #[test]
+fn a_late_first_read_after_a_restart_is_no_reason_to_repair() {
+    for mut scene in both_writes(busy) {
+        let old = scene.launch("od", 1).now_of("od");
+        assert_eq!(scene.pick_fails("spot").hand_over(), "od 10→12");
+        assert_eq!(scene.restart().wait_unread(2).read_late(&old).hand_over(), "");
+    }
+}
+
+#[test]
 fn a_write_that_met_another_is_sent_again_at_once() {
     for mut scene in both_writes(two_groups) {
         scene.pick_fails("spot").hand_over_with(Err(CallOutcome::Conflict));

@@ -69,10 +69,12 @@ fn repair(
     if from >= write.to.min(read.size.live) {
         return None;
     }
-    let to = state.size_to_cover(read);
+    let (to, tracked) = (state.size_to_cover(read), state.groups.get(group)?);
     let due = !settings.writes.is_read_only()
         && now.after(attempt.at) < settings.launch_timeout
-        && (!scale_up.overtaken || state.groups.get(group)?.is_settled_at(now))
+        // Just after a restart, a read can be from before our own write.
+&& tracked.has_caught_up_at(tracked.read_at)
+&& (!scale_up.overtaken || tracked.is_settled_at(now))
         && !state.has_write_in_flight(group, to);
     due.then(|| Raise {
         group: group.clone(),

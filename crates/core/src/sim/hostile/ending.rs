@@ -105,7 +105,10 @@ impl Ending {
         };
         // Each of these costs it its provisioning time and a backoff, and which of the two runs meets it is luck:
         // a machine that never joins, and an unseen failure in a group that we can't keep it from.
-        let unsteered = self.unheld || plot.spread || plot.balancing != Balancing::Off;
+        let unsteered = self.unheld
+            || self.removed_by_us > 0
+            || plot.spread
+            || plot.balancing != Balancing::Off;
         let unseen =
             u64::from(plot.lingers && unsteered) * resizes(|by, up| by == Actor::Autoscaler && up);
         // 1.36 asks for a zone's next node only once it has seen ours in the others.
