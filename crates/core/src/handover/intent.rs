@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::plan::PlannedRaise;
 use super::{Raise, WriteKind};
-use crate::model::{InstanceId, NodeGroup, PodKey, TimestampExt};
+use crate::model::{GroupId, InstanceId, NodeGroup, PodKey, TimestampExt};
 use crate::state::{Attempt, Outcome, ScaleUp, State, Write};
 
 /// The oldest read that an absolute size is written from.
@@ -110,7 +110,7 @@ impl State {
         now: Timestamp,
     ) -> Raise {
         if raise.kind == WriteKind::Repair {
-            self.end_repair(&raise);
+            self.end_repair(&raise.group, raise.to);
         }
         let Some(tracked) = self.groups.get_mut(&raise.group) else { return raise };
         if !raise.is_direct() {
@@ -165,18 +165,18 @@ impl State {
     }
 
     /// A repair is made once, so that we don't fight whoever wants the group smaller.
-    fn end_repair(&mut self, repair: &Raise) {
+    fn end_repair(&mut self, group: &GroupId, up_to: u32) {
         let attempts = self.scale_ups.0.iter_mut().flat_map(|scale_up| &mut scale_up.attempts);
         let writes = attempts
-            .filter(|attempt| attempt.group == repair.group)
+            .filter(|attempt| attempt.group == *group)
             .filter_map(|attempt| attempt.ours.as_mut());
-        writes.for_each(|write| write.repaired |= write.to <= repair.to);
+        writes.for_each(|write| write.repaired |= write.to <= up_to);
     }
 
     pub(super) fn rejected(&mut self, raise: &Raise, rejection: Rejection) {
         if raise.kind == WriteKind::Repair {
             if rejection != Rejection::TryAgain {
-                self.end_repair(&Raise { to: u32::MAX, ..raise.clone() });
+                self.end_repair(&raise.group, u32::MAX);
             }
             return;
         }

@@ -64,17 +64,17 @@ fn repair(
     attempt: &Attempt,
 ) -> Option<Raise> {
     let write = attempt.ours.filter(|write| !write.unsent && !write.repaired && !write.void)?;
-    let (group, read) = (&attempt.group, state.group(&attempt.group)?);
-    let from = read.size.desired;
-    if from >= write.to.min(read.size.live) {
+    let (group, tracked) = (&attempt.group, state.groups.get(&attempt.group)?);
+    let from = tracked.group.size.desired;
+    if from >= write.to.min(tracked.group.size.live) {
         return None;
     }
-    let (to, tracked) = (state.size_to_cover(read), state.groups.get(group)?);
-    let due = !settings.writes.is_read_only()
+    let to = state.size_to_cover(&tracked.group);
+    // Just after a restart, a read can be from before our own write.
+    let due = tracked.has_caught_up_at(tracked.read_at)
+        && !settings.writes.is_read_only()
         && now.after(attempt.at) < settings.launch_timeout
-        // Just after a restart, a read can be from before our own write.
-&& tracked.has_caught_up_at(tracked.read_at)
-&& (!scale_up.overtaken || tracked.is_settled_at(now))
+        && (!scale_up.overtaken || tracked.is_settled_at(now))
         && !state.has_write_in_flight(group, to);
     due.then(|| Raise {
         group: group.clone(),
