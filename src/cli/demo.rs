@@ -40,8 +40,8 @@ pub async fn run() -> anyhow::Result<()> {
         out,
         "The real server over TLS, on a simulated cloud. Minutes are shortened to seconds.\n"
     )?;
-    for Group { id, pool, price, .. } in &groups {
-        let Pool { market, instance_type, zone } = pool;
+    for group in &groups {
+ let (id, price, Pool { market, instance_type, zone }) = (&group.id, group.price(), group.pool());
         writeln!(out, "  {id:<14}{market:<11}{instance_type} in {zone}  {price:.3}/h")?;
     }
     let cheapest = groups.first().context("the demo has no groups")?.pool.clone();
@@ -129,8 +129,7 @@ impl Stage {
 
     fn set_dry(&self, pool: &Pool, dry: bool) {
         let mut world = self.world.lock();
-        world.dry.clear();
-        world.dry.extend(dry.then(|| (pool.clone(), false)));
+        world.room = dry.then(|| (pool.clone(), 0)).into_iter().collect();
     }
 
     fn no_backoff_in_force(&self) -> bool {

@@ -13,7 +13,7 @@ type Bar = (f64, f64, RGBColor);
 type Strip = (String, Vec<(usize, Bar)>);
 
 // Okabe and Ito's colours, which stay apart for colour-blind readers.
-const COLOURS: [RGBColor; 8] = [
+const COLOURS: [RGBColor; 9] = [
     RGBColor(153, 153, 153),
     RGBColor(230, 159, 0),
     RGBColor(213, 94, 0),
@@ -21,7 +21,7 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
-    RGBColor(0, 0, 0),
+    RGBColor(0, 0, 0), RGBColor(240, 228, 66),
 ];
 const TITLE: (&str, u32) = ("sans-serif", 18);
 const LABEL: (&str, u32) = ("sans-serif", 15);
@@ -81,7 +81,7 @@ fn timelines(site: &Site, summaries: &[Summary], records: &[Record]) -> [(String
         names.zip(records).map(|(name, record)| strip(name, record, bars)).collect()
     };
     let groups = site.groups.iter().enumerate();
-    let spot = groups.filter(|(_, (group, _))| group.pool.market == CapacityType::Spot);
+    let spot = groups.filter(|(_, (group, _))| group.is_spot());
     let availability = spot.take(MAX_STRIPS).filter_map(|(index, (group, _))| {
         Some(strip(group.id.to_string(), records.first()?, &|slice| {
             vec![(0.0, 1.0 - slice.dry[index], green)]

@@ -18,10 +18,11 @@ use super::plot;
 use crate::config;
 use crate::config::{scenario, traces};
 
-const HEADER: [&str; 9] =
-    ["POLICY", "FAILOVER P50", "P95", "WAIT MEAN", "P95", "COST", "SPOT", "LAUNCHED", "FAILED"];
+const HEADER: [&str; 11] = ["POLICY", "FAILOVER P50", "P95", "WAIT MEAN", "P95", "PENDING", "LOSS", "COST", "SPOT", "NODES", "FAILED"];
 const LEGEND: &str = "FAILOVER runs from a scale-up's first resize to the first that can launch. WAIT is a pod's time \
-    without a node. SPOT is the share of node hours. FAILED counts resizes that launched nothing.";
+    without a node, and PENDING the sum of those times. LOSS is the largest share of running pods that was interrupted \
+    within five minutes. SPOT is the share of node hours. NODES counts those launched, and FAILED the resizes that fell short.";
+const MADE_UP: &str = "This is the built-in scenario, whose prices and outages are made up.";
 
 #[derive(Debug, Args)]
 pub struct Simulate {
@@ -57,9 +58,9 @@ pub struct Simulate {
 impl Simulate {
     pub fn run(self) -> anyhow::Result<()> {
         let settings = config::load(self.config.as_deref())?;
-        let scenario = match &self.traces {
-            Some(dir) => traces::load(dir, self.seed)?,
-            None => scenario::load(self.scenario.as_deref())?,
+        let (scenario, assumed) = match (&self.traces, &self.scenario) {
+            (Some(dir), _) => traces::load(dir, self.seed).map(|(all, assumed)| (all, Some(assumed)))?,
+            (None, file) => (scenario::load(file.as_deref())?, file.is_none().then(|| MADE_UP.into())),
         };
         let policies =
             if self.policy.is_empty() { &Policy::usual(&settings) } else { &self.policy };
@@ -82,7 +83,7 @@ impl Simulate {
         let text = if self.json {
             serde_json::to_string_pretty(&summaries)?
         } else {
-            self.report(&scenario, &summaries).join("\n")
+            report(&scenario, assumed.as_deref(), &summaries).join("\n")
         };
         let printed = writeln!(stdout(), "{text}");
         if let Some((path, site)) = self.plot.as_ref().zip(scenario.sites.first()) {
@@ -92,7 +93,9 @@ impl Simulate {
         Ok(printed?)
     }
 
-    fn report(&self, scenario: &Scenario, summaries: &[Summary]) -> Vec<String> {
+    }
+
+fn report(scenario: &Scenario, assumed: Option<&str>, summaries: &[Summary]) -> Vec<String> {
         let sites = scenario.sites.iter().map(|site| {
             let days = site.duration.as_secs_f64() / 86_400.0;
             format!("{} ({}, {days:.1} days)", site.name, counted(site.groups.len(), "group"))
@@ -100,13 +103,7 @@ impl Simulate {
         let sites = sites.collect::<Vec<_>>().join(", ");
         let model = format!("a model of cluster-autoscaler 1.{}", scenario.release.0);
         let mut lines = wrapped("", &format!("Simulated {sites}, under {model}."));
-        if self.traces.is_some() {
-            lines.extend(wrapped("", traces::ASSUMED));
-        } else if self.scenario.is_none() {
-            lines.push(
-                "This is the built-in scenario, whose prices and outages are made up.".into(),
-            );
-        }
+        lines.extend(assumed.into_iter().flat_map(|assumed| wrapped("", assumed)));
 
         let rows = summaries.iter().map(|summary| (row(summary), Vec::new()));
         let handover = summaries.iter().find(|one| one.policy == Policy::Handover);
@@ -115,7 +112,6 @@ impl Simulate {
         let mut parts = vec![lines, table(HEADER, rows), trades, wrapped("", LEGEND)];
         parts.retain(|part| !part.is_empty());
         parts.join(&String::new())
-    }
 }
 
 /// What an opt-in feature gains and costs.
@@ -140,14 +136,14 @@ fn trade(with: &Summary, without: &Summary) -> Option<String> {
     }
 }
 
-fn row(summary: &Summary) -> [String; 9] {
+fn row(summary: &Summary) -> [String; 11] {
     let seconds = |seconds: f64| format!("{seconds:.0}s");
     [
         summary.policy.to_string(),
         seconds(summary.p50_failover_s),
         seconds(summary.p95_failover_s),
         seconds(summary.mean_wait_s),
-        seconds(summary.p95_wait_s),
+        seconds(summary.p95_wait_s), format!("{:.0}h", summary.pending_pod_hours), format!("{:.0}%", summary.worst_five_minute_loss * 100.0),
         format!("{:.2}", summary.cost),
         format!("{:.1}%", summary.spot_share * 100.0),
         summary.nodes_launched.to_string(),

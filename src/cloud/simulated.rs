@@ -28,7 +28,7 @@ impl Cloud for Mutex<World> {
     }
 
     async fn prices(&self, _: CapacityType, _: &Wanted) -> ApiResult<Quotes> {
-        Ok(self.lock().groups.iter().filter_map(Group::quote).collect())
+        Ok(self.lock().groups.iter().flat_map(Group::quotes).collect())
     }
 
     fn scaler(&self, _: WritePermit) -> Option<&dyn Scaler> {

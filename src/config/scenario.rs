@@ -1,21 +1,25 @@
 //! A scenario file for `simulate`. docs/simulation.md is the reference.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use spot_expander_core::model::{CapacityType, Release, parse_duration, sanitize};
-use spot_expander_core::sim::{Delays, Demand, Group, Jobs, Outages, Scenario, Site};
+use spot_expander_core::model::{
+    CAPACITY_TYPE, CapacityType, INSTANCE_TYPE_LABEL, Pool, Release, parse_duration, sanitize,
+};
+use spot_expander_core::sim::{Delays, Demand, Group, Jobs, Offering, Outage, Outages, Scenario, Site};
 
-use super::values::{Count, Price, Span};
+use super::values::{Count, Percent, Price, Span};
 use super::yaml;
 use super::yaml::{OrEmpty, each_located, located};
 
 const DAY: Duration = Duration::from_hours(24);
 pub(super) const LONGEST: Duration = Duration::from_hours(24 * 400);
 const MAX_GROUPS: usize = 200;
+/// Of one group.
+const MAX_POOLS: usize = 30;
 /// At any one time, and in all.
 const MAX_PODS: (f64, f64) = (10_000.0, 2_000_000.0);
 const MAX_OUTAGES: f64 = 100_000.0;
@@ -48,6 +52,9 @@ struct Root {
     autoscaler_version: Option<Spanned<String>>,
     boot_time: Option<Span>,
     interruptions: Option<bool>,
+ restart_cost: Option<Time>,
+ price_drift: Option<Percent>,
+ balance_similar_node_groups: Option<bool>,
     groups: Vec<Spanned<GroupKeys>>,
     demand: Spanned<DemandKeys>,
 }
@@ -59,6 +66,8 @@ struct GroupKeys {
     purchase: CapacityType,
     r#type: Option<String>,
     zone: Option<String>,
+ #[serde(default, with = "OrEmpty")] types: Vec<String>,
+ #[serde(default, with = "OrEmpty")] zones: Vec<String>,
     price: Price,
     pods_per_node: Option<Count>,
     max_size: Option<Count>,
@@ -72,6 +81,7 @@ struct GroupKeys {
 struct OutageKeys {
     from: Time,
     r#for: Time,
+ #[serde(default)] room: u32,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -82,11 +92,12 @@ struct RandomKeys {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct DemandKeys {
     jobs: Option<JobKeys>,
     #[serde(default, with = "OrEmpty")]
     levels: Vec<LevelKeys>,
+ #[serde(default, with = "OrEmpty")] pod_sizes: Vec<Count>,
 }
 
 #[derive(Deserialize)]
@@ -135,48 +146,70 @@ impl Root {
             let twice = format!("two groups are named {:?}", keys.name);
             if names.insert(keys.name.clone()) { keys.group(duration) } else { Err(twice) }
         })?;
-        let clash = groups.iter().find(|(a, _)| {
-            groups.iter().any(|(b, _)| a.pool == b.pool && a.price.total_cmp(&b.price).is_ne())
-        });
-        if let Some((group, _)) = clash {
-            return Err(format!(
-                "{} has the purchase, type and zone of another group, but not its price",
-                group.id
-            ));
+        let mut prices = BTreeMap::new();
+        for (group, _) in &groups {
+            let mut offerings = group.offerings.iter();
+            if offerings.any(|one| prices.insert(&one.pool, one.price).is_some_and(|other| other.total_cmp(&one.price).is_ne())) {
+                return Err(format!(
+                    "{} has the purchase, type and zone of another group, but not its price",
+                    group.id
+                ));
+            }
         }
+        let largest = groups.iter().map(|(group, _)| group.pods_per_node).max().unwrap_or(0);
         let release = self.autoscaler_version.map(|text| located(text, |text| Ok(text.parse()?)));
         let delays = Delays::default();
         Ok(Scenario {
             sites: vec![Site { name: "the scenario".into(), duration, groups }],
-            demand: located(self.demand, |keys| keys.demand(duration))?,
+            demand: located(self.demand, |keys| keys.demand(duration, largest))?,
             release: release.transpose()?.unwrap_or(Release::LATEST),
-            delays: Delays { boot: self.boot_time.map_or(delays.boot, |span| span.0), ..delays },
-            interrupts: self.interruptions.unwrap_or(true),
+            delays: Delays { boot: self.boot_time.map_or(delays.boot, |span| span.0), restart: self.restart_cost.map_or(delays.restart, |time| time.0), ..delays },
+            interrupts: self.interruptions.unwrap_or(true), lingers: false, balances: self.balance_similar_node_groups.unwrap_or(false), price_drift: self.price_drift.map_or(0.0, |percent| percent.0),
         })
     }
 }
 
 impl GroupKeys {
     fn group(self, duration: Duration) -> Result<(Group, Outages), String> {
-        let random = self.random_outages.map(|keys| (keys.up.0, keys.down.0));
-        if random.is_some_and(|(up, down)| duration.div_duration_f64(up + down) > MAX_OUTAGES) {
+        let types = one_or_more("type", self.r#type, self.types, &self.name)?;
+        let zones = one_or_more("zone", self.zone, self.zones, "a")?;
+        let (pools, random) = (types.len() * zones.len(), self.random_outages.map(|keys| (keys.up.0, keys.down.0)));
+        let outages = |(up, down)| duration.div_duration_f64(up + down) * pools as f64;
+        if pools > MAX_POOLS {
+            return Err(format!("`types` and `zones` come to more than {MAX_POOLS} pools"));
+        } else if random.is_some_and(|random: (Duration, Duration)| outages(random) > MAX_OUTAGES) {
             return Err(format!("`randomOutages` comes to more than {MAX_OUTAGES} outages"));
         }
-        let (kind, zone) =
-            (self.r#type.as_ref().unwrap_or(&self.name), self.zone.as_deref().unwrap_or("a"));
-        let mut group = Group::new(&self.name, self.purchase, kind, zone, self.price.0.get());
+        let (market, price) = (self.purchase, self.price.0.get());
+        let offering = |kind: &str, zone: &str| Offering {
+            pool: Pool { market, instance_type: kind.into(), zone: zone.into() },
+            price,
+        };
+        let mut group = Group::new(&self.name, market, "", "", price);
+        group.offerings = types.iter().flat_map(|kind| zones.iter().map(|zone| offering(kind, zone))).collect();
+        let labels = [(INSTANCE_TYPE_LABEL, group.pool().instance_type.as_ref()), (CAPACITY_TYPE, market.into())];
+        group.labels = labels.map(|(key, value)| (key.into(), value.into())).into();
         group.pods_per_node =
             self.pods_per_node.map_or(group.pods_per_node, |count| count.0.min(1000));
         group.launches_directly = true;
         group.max = self.max_size.map_or(10_000, |count| count.0.min(100_000));
-        let fixed =
-            self.outages.iter().map(|keys| keys.from.0..keys.from.0 + keys.r#for.0).collect();
-        Ok((group, Outages { fixed, random, lingers: false }))
+        let outage = |keys: &OutageKeys| Outage { during: keys.from.0..keys.from.0 + keys.r#for.0, room: keys.room };
+        Ok((group, Outages { fixed: self.outages.iter().map(outage).collect(), random }))
+    }
+}
+
+fn one_or_more(key: &str, one: Option<String>, more: Vec<String>, default: &str) -> Result<BTreeSet<String>, String> {
+    match one {
+        _ if more.is_empty() => Ok([one.unwrap_or(default.into())].into()),
+        Some(_) => Err(format!("give `{key}` or `{key}s`, but not both")),
+        None => Ok(more.into_iter().collect()),
     }
 }
 
 impl DemandKeys {
-    fn demand(self, duration: Duration) -> Result<Demand, String> {
+    /// `largest` is the size of the largest node.
+    fn demand(self, duration: Duration, largest: u32) -> Result<Demand, String> {
+        let pod_sizes: Vec<_> = self.pod_sizes.iter().map(|size| size.0).collect();
         let jobs = self.jobs.map(|keys| Jobs {
             every: keys.every.0,
             most_pods: keys.max_pods.0,
@@ -195,13 +228,15 @@ impl DemandKeys {
             + arriving(jobs.map_or(duration, |jobs| jobs.run_for.min(duration)));
         if jobs.is_none() && levels.is_empty() {
             Err("`demand` needs `jobs` or `levels`".into())
+        } else if let Some(size) = pod_sizes.iter().find(|size| **size > largest) {
+            Err(format!("a pod of size {size} fits no node: the largest `podsPerNode` is {largest}"))
         } else if at_once > MAX_PODS.0 || steady().sum::<f64>() + arriving(duration) > MAX_PODS.1 {
             Err(format!(
                 "`demand` could come to more than {} pods at once, or {} in all",
                 MAX_PODS.0, MAX_PODS.1
             ))
         } else {
-            Ok(Demand { jobs, levels })
+            Ok(Demand { jobs: Vec::from_iter(jobs), levels, pod_sizes })
         }
     }
 }

@@ -141,7 +141,7 @@ fn returning_evicts_each_pod_once_and_saves_from_the_end_of_the_grace_period_on(
 
 #[test]
 fn over_the_lunch_dip_decay_keeps_the_nodes_that_its_curve_says() {
-    let dip = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/lunch-dip.yaml"))
+    let dip = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/scenarios/lunch-dip.yaml"))
         .unwrap();
     let (output, _) = simulate(&[("s.yaml", &dip)], "s.yaml --policy handover,decay");
     // What is gone after 45 minutes was released by minute 35: 50 × 2^(−35/60) leaves 34 of 50, not 15.

@@ -86,7 +86,7 @@ impl Scene {
             engine.groups_read(vec![group.describe()], now, now);
             cloud.insert(group.id.clone(), group.describe());
             engine.failures_read(&group.id, Some(Vec::new()), now);
-            engine.prices_read(group.quote().into_iter().collect(), now);
+            engine.prices_read(group.quotes().collect(), now);
         }
         Self { engine, now, cloud, dry: Vec::new() }
     }

@@ -1,18 +1,17 @@
 //! Cluster-autoscaler on AWS, as far as an expander can tell: it loops, acts on a cache, writes
-//! absolute sizes, and learns of a failed launch only when that cache is refreshed. Of its
-//! scale-down there is only the removal of empty nodes, and of machines that never joined.
+//! absolute sizes, and learns of a failed launch only when that cache is refreshed. It removes
+//! under-used nodes whose pods fit elsewhere, and machines that never joined.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::pods::POD_WORK;
-use super::world::Node;
+use super::estimator;
+use super::group::Node;
 use super::{Actor, Event, Group, World};
 use crate::model::{
-    AutoscalerFlags, Candidate, CapacityType, GroupId, PendingPod, Release, ScaleUpRequest, Size,
-    Template, TimestampExt,
+    AutoscalerFlags, Candidate, GroupId, Release, ScaleUpRequest, Size, TimestampExt,
 };
 use crate::state::CaGroupStatus;
 
@@ -96,7 +95,8 @@ impl Autoscaler {
             return None;
         }
         self.scale_down(world, now);
-        self.request(world, false, now).or_else(|| self.request(world, true, now))
+ world.schedule(now);
+ self.request(world, false, now).or_else(|| self.request(world, true, now))
     }
 
     /// Its next loop begins by then, as one does after a scale-up or a new pod.
@@ -150,7 +150,20 @@ impl Autoscaler {
             .then(|| node.used_at.max(self.scaled_up_at).plus(self.flags.scale_down_unneeded_time))
     }
 
+    /// One node with pods a loop. If they don't fit elsewhere, it is needed after all.
+    fn drain(&self, world: &mut World, now: Timestamp) {
+        let is_due = |node: &&mut Node| {
+            !node.pods.is_empty() && self.removes_at(node).is_some_and(|at| at <= now)
+        };
+        let Some(id) = world.nodes_mut().find(is_due).map(|node| node.id.clone()) else { return };
+        let drained = world.drain(&id, now);
+        for node in world.nodes_mut().filter(|node| node.id == id) {
+            if drained { node.pods.clear() } else { node.used_at = now }
+        }
+    }
+
     fn scale_down(&mut self, world: &mut World, now: Timestamp) {
+        self.drain(world, now);
         for group in &mut world.groups {
             let live = group.live();
             let unregistered = |node: &Node| {
@@ -158,7 +171,8 @@ impl Autoscaler {
             };
             let timed_out = group.nodes.iter().any(unregistered);
             group.nodes.retain(|node| {
-                !unregistered(node) && self.removes_at(node).is_none_or(|at| now < at)
+                let is_due = node.pods.is_empty() && self.removes_at(node).is_some_and(|at| at <= now);
+                !unregistered(node) && !is_due
             });
             let removed = live - group.live();
             if removed > 0 {
@@ -266,63 +280,21 @@ impl Autoscaler {
         placeholder: bool,
         now: Timestamp,
     ) -> Option<ScaleUpRequest> {
-        let waiting = if placeholder { &world.unbound } else { &world.pending };
-        let views = || {
-            let hosts = world.groups.iter();
-            let hosts =
-                hosts.filter(|group| !placeholder || group.pool.market == CapacityType::Spot);
-            hosts.filter_map(|group| Some((group, self.groups.get(&group.id)?)))
-        };
-        let upcoming = |group: &Group, view: &View| {
+        let mut waiting = if placeholder { &world.unbound } else { &world.pending }.clone();
+        // Which pods it imagines on the upcoming nodes differs from loop to loop.
+        self.random.shuffle(&mut waiting);
+        let hosts = world.groups.iter().filter(|group| !placeholder || group.is_spot());
+        let hosts = hosts.filter_map(|group| {
+            let view = self.groups.get(&group.id)?;
             let counted = self.release.counts_others_nodes() || view.requested_at.is_some();
-            u32::from(counted) * view.desired.saturating_sub(group.ready()) * group.pods_per_node
-        };
-        let zonal = waiting.first()?.spread;
-        let mut spread = zonal.then(|| world.spread());
-        let unhelped = if let Some(spread) = &mut spread {
-            let mut room = BTreeMap::new();
-            for (group, view) in views() {
-                let running = group.nodes.iter().map(|node| node.pods.len() as u32).sum::<u32>();
-                *room.entry(&group.pool.zone).or_default() +=
-                    upcoming(group, view) + group.ready() * group.pods_per_node - running;
-            }
-            spread.fill(room, waiting.len() as u32)
-        } else {
-            (waiting.len() as u32)
-                .saturating_sub(views().map(|(group, view)| upcoming(group, view)).sum())
-        };
-        let open = views().filter(|(group, view)| {
-            view.backoff_until.is_none_or(|until| until <= now) && view.is_healthy(group)
-        });
-        let candidates = open.filter_map(|(group, view)| {
-            let hosted = spread
-                .as_ref()
-                .map_or(u32::MAX, |spread| spread.allows(&group.pool.zone))
-                .min(unhelped);
-            let nodes =
-                hosted.div_ceil(group.pods_per_node).min(group.max.saturating_sub(view.desired));
-            (nodes > 0).then(|| Candidate {
-                pods: (0..hosted.min(nodes * group.pods_per_node)).collect(),
-                template: Template { labels: group.labels.clone(), capacity: 0 },
-                ..Candidate::new(group.id.clone(), nodes)
+            let open = view.backoff_until.is_none_or(|until| until <= now) && view.is_healthy(group);
+            Some(estimator::Host {
+                group,
+                upcoming: u32::from(counted) * view.desired.saturating_sub(group.ready()),
+                headroom: u32::from(open) * group.max.saturating_sub(view.desired),
             })
         });
-        let candidates: Vec<_> = candidates.collect();
-        if candidates.is_empty() {
-            return None;
-        }
-        // Which pods it imagines on the upcoming nodes differs from loop to loop.
-        let mut pending: Vec<_> = waiting.iter().map(|pod| pod.key).collect();
-        self.random.shuffle(&mut pending);
-        let pod = |key| PendingPod {
-            placeholder,
-            zonal,
-            equivalence: 1 + u64::from(placeholder),
-            ..PendingPod::new(key, POD_WORK)
-        };
-        let hosted = candidates.iter().map(|option| option.pods.len()).max().unwrap_or(0);
-        let pods = pending.into_iter().take(hosted as usize).map(pod);
-        Some(ScaleUpRequest { pods: pods.collect(), candidates })
+        estimator::request(world, waiting, hosts)
     }
 
     /// As its status config map has it.

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Delays, Demand, Outages, Policy, Scenario, Site, Summary, replay};
+use super::{Demand, Outage, Outages, Policy, Scenario, Site, Summary, replay};
 use crate::engine::fixtures::{on_demand, spot};
 use crate::model::Release;
 use crate::settings::Settings;
@@ -12,7 +12,8 @@ const WATCHED_FOR: Duration = Duration::from_mins(32);
 
 /// The mean over the phases of its one-minute refresh.
 fn failover(release: u32, policy: Policy, dry: u32, lingers: bool) -> f64 {
-    let outages = Outages { fixed: vec![Duration::ZERO..Duration::MAX], random: None, lingers };
+    let fixed = vec![Outage { during: Duration::ZERO..Duration::MAX, room: 0 }];
+ let outages = Outages { fixed, random: None };
     let spot = (0..dry).map(|n| {
         spot(
             &format!("spot-{n}"),
@@ -26,17 +27,9 @@ fn failover(release: u32, policy: Policy, dry: u32, lingers: bool) -> f64 {
         .chain([(on_demand("od", 0.192), Outages::default())])
         .collect();
     let times = (1..=6).map(|phase| {
-        let scenario = Scenario {
-            sites: vec![Site {
-                name: String::new(),
-                duration: WATCHED_FOR,
-                groups: groups.clone(),
-            }],
-            demand: Demand { jobs: None, levels: vec![(Duration::from_secs(phase * 10), 4)] },
-            release: Release(release),
-            delays: Delays::default(),
-            interrupts: false,
-        };
+        let site = Site { name: String::new(), duration: WATCHED_FOR, groups: groups.clone() };
+        let levels = vec![(Duration::from_secs(phase * 10), 4)];
+        let scenario = Scenario { release: Release(release), lingers, ..Scenario::new(vec![site], Demand { levels, ..Demand::default() }) };
         let settings = Settings::default();
         let summary = Summary::of(policy, &replay(&scenario, policy, &settings, 1, &mut |_| {}));
         assert_eq!(summary.scale_ups, 1);

@@ -5,7 +5,10 @@
 //! [`Engine`](crate::engine::Engine) as the sidecar, and keeps a [`Record`].
 
 mod autoscaler;
+mod baseline;
+mod estimator;
 mod failovers;
+mod group;
 mod pods;
 mod policy;
 mod rebalancer;
@@ -17,11 +20,12 @@ mod sidecar;
 mod world;
 
 pub use autoscaler::Autoscaler;
+pub use group::{Group, Offering};
 pub use policy::Policy;
 pub use record::{Record, SLICES, Slice, Summary};
 pub use replay::replay;
-pub use scenario::{Demand, Jobs, Outages, Scenario, Site};
-pub use world::{Actor, Delays, Event, Group, World};
+pub use scenario::{Demand, Jobs, Outage, Outages, Scenario, Site};
+pub use world::{Actor, Delays, Event, World};
 
 #[cfg(test)]
 mod calibration;

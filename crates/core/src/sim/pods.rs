@@ -1,4 +1,4 @@
-//! Pods, all of one size.
+//! Pods, and the rules by which they share nodes and zones.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,13 +7,14 @@ use jiff::Timestamp;
 
 use crate::model::{PodKey, TimestampExt, Zone};
 
-/// What every pod asks for, in thousandths of a vCPU.
+/// What a pod of size 1 asks for, in thousandths of a vCPU.
 pub const POD_WORK: u32 = 1500;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
     pub key: PodKey,
     pub part: Part,
+    pub size: u32,
     /// It shares a `DoNotSchedule` spread over zones with all others that have this set.
     pub spread: bool,
     /// When it was placed, or began to wait.
@@ -38,10 +39,20 @@ impl Pod {
     }
 
     /// What waits for a node in its stead, once it has lost its own.
-    pub fn displaced(self, now: Timestamp) -> Option<Self> {
-        let work = self.work.saturating_sub(now.after(self.since));
+    pub fn displaced(self, restart: Duration, now: Timestamp) -> Option<Self> {
+        let work = self.work.saturating_sub(now.after(self.since).saturating_sub(restart));
         (self.part == Part::Work).then_some(Self { since: now, work, ..self })
     }
+}
+
+/// Takes a pod's room from the first node that has it. `free` keeps only those with any left.
+pub fn first_fit(free: &mut Vec<u32>, size: u32) -> bool {
+    let Some(at) = free.iter().position(|room| size <= *room) else { return false };
+    free[at] -= size;
+    if free[at] == 0 {
+        free.remove(at);
+    }
+    true
 }
 
 /// How many of the spread pods each zone has.

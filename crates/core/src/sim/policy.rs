@@ -25,7 +25,7 @@ use crate::settings::{Curve, DecaySet, Dimension, Rebalance, ReturnMode, Setting
 pub enum Policy {
     /// Cluster-autoscaler's random expander
     Random,
-    /// Its priority expander, with the cheapest group first
+    /// Its priority expander, ordered by the prices at the start
     Priority,
     /// The same, with a 30-minute initial backoff
     PriorityTuned,
@@ -39,6 +39,8 @@ pub enum Policy {
     Return,
     /// Hand-over, and the config's `decay`, or else a half-life of an hour for all nodes
     Decay,
+    /// Cluster-autoscaler's least-waste expander, which knows no prices
+    LeastWaste,
 }
 
 impl Policy {
@@ -58,7 +60,7 @@ impl Policy {
             Settings { rebalance: Rebalance::default(), decay: Vec::new(), ..given.clone() };
         settings.handover.enabled = self != Self::Rank;
         match self {
-            Self::Random | Self::Priority | Self::PriorityTuned | Self::Oracle => return None,
+            Self::Random | Self::Priority | Self::PriorityTuned | Self::Oracle | Self::LeastWaste => return None,
             Self::Rank | Self::Handover => {}
             Self::Return => {
                 settings.rebalance = Rebalance { dry_run: false, ..given.rebalance.clone() };

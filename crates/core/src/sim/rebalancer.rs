@@ -1,5 +1,6 @@
 //! The production planner of drains and holds, with a [`World`] for its cluster.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,7 +65,8 @@ impl Rebalancer {
             world.evict(pod, self.grace, now);
         }
         for wanted in &plan.reserve {
-            let placeholder = world.new_pod(Part::PlaceholderFor(wanted.pod), now);
+            let size = wanted.spec.requests.work() / POD_WORK;
+            let placeholder = Pod { size, ..world.new_pod(Part::PlaceholderFor(wanted.pod), now) };
             let Some(host) = &wanted.host else {
                 world.unbound.push(placeholder);
                 continue;
@@ -81,13 +83,13 @@ fn inventory(world: &World) -> Inventory {
         pods: pods.into(),
         ..ResourceList::default()
     };
-    let spec = Arc::new(SchedulingSpec {
-        requests: room(1),
-        replaced_at_once: true,
-        ..SchedulingSpec::default()
-    });
+    let mut specs = HashMap::new();
+    let mut spec = |size| {
+        let new = || SchedulingSpec { requests: room(size), replaced_at_once: true, ..SchedulingSpec::default() };
+        Arc::clone(specs.entry(size).or_insert_with(|| new().into()))
+    };
     let (namespace, labels) = (Arc::<str>::from("default"), Arc::default());
-    let entry = |pod: &Pod, node: Option<NodeName>| {
+    let mut entry = |pod: &Pod, node: Option<NodeName>| {
         let role = match pod.part {
             Part::Work | Part::Leaving => Role::Work,
             Part::PlaceholderFor(of) => Role::Placeholder { of, host: None },
@@ -100,7 +102,7 @@ fn inventory(world: &World) -> Inventory {
             created: pod.since,
             gone_by: (pod.part == Part::Leaving).then(|| pod.ends()),
             labels: Arc::clone(&labels),
-            spec: Arc::clone(&spec),
+            spec: spec(pod.size),
             claims: Vec::new(),
         };
         (
@@ -153,7 +155,7 @@ mod tests {
 
         let mut settings = Settings::default();
         (settings.rebalance.consolidate_below, settings.rebalance.max_drains) = (0.6, cap);
-        let mut sidecar = Sidecar::start(State::default(), settings, Release(36), &world, start);
+        let mut sidecar = Sidecar::start(State::default(), settings, Sidecar::beside(Release(36)), &world, start);
         let flags = AutoscalerFlags {
             scale_down_unneeded_time: Duration::from_mins(1),
             ..AutoscalerFlags::default()

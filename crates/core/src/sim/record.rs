@@ -1,5 +1,6 @@
 //! What a replay measures.
 
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use serde::Serialize;
 
 use super::failovers::Failovers;
 use super::{Event, Group, Policy, World};
-use crate::model::CapacityType;
+use crate::model::PodKey;
 
 /// The resolution of a plot.
 pub const SLICES: usize = 240;
+const LOSS_WINDOW: Duration = Duration::from_mins(5);
 
 #[derive(Debug)]
 pub struct Record {
@@ -24,6 +26,10 @@ pub struct Record {
     launched: u32,
     evictions: usize,
     interrupted: usize,
+    pending_hours: f64,
+    /// The interruptions within the window: when, the pods that were running, and those lost since.
+    losses: VecDeque<(Duration, usize, HashSet<PodKey>)>,
+    worst_loss: f64,
 }
 
 /// The shares and counts are means over the slice.
@@ -52,6 +58,9 @@ pub struct Summary {
     pub failed_launches: u32,
     pub evictions: usize,
     pub interrupted_pods: usize,
+    pub pending_pod_hours: f64,
+    /// The largest share of a site's running pods that was interrupted within five minutes.
+    pub worst_five_minute_loss: f64,
 }
 
 impl Record {
@@ -66,7 +75,7 @@ impl Record {
             spot_hours: 0.0,
             launched: 0,
             evictions: 0,
-            interrupted: 0,
+            interrupted: 0, pending_hours: 0.0, losses: VecDeque::new(), worst_loss: 0.0,
         }
     }
 
@@ -74,28 +83,41 @@ impl Record {
         match event {
             Event::Placed(waited) => self.waits.push(*waited),
             Event::Evicted => self.evictions += 1,
-            Event::Interrupted(pods) => self.interrupted += pods,
+            Event::Interrupted { pods, running } => self.lose(pods, *running, at),
             Event::Ready { nodes, .. } => self.launched += nodes,
             Event::Resized { group, from, to, .. } if to > from => {
                 let index = self.position(at) as usize;
                 let Some(slice) = self.slices.get_mut(index) else { return };
-                match world.group(group).map(|group| group.pool.market) {
-                    Some(CapacityType::Spot) => slice.spot_raises += 1,
-                    _ => slice.on_demand_raises += 1,
+                if world.group(group).is_some_and(Group::is_spot) {
+                    slice.spot_raises += 1;
+                } else {
+                    slice.on_demand_raises += 1;
                 }
             }
             _ => {}
         }
     }
 
+    fn lose(&mut self, pods: &[PodKey], running: usize, at: Duration) {
+        self.interrupted += pods.len();
+        self.losses.retain(|(began, ..)| at.saturating_sub(*began) <= LOSS_WINDOW);
+        self.losses.push_back((at, running, HashSet::new()));
+        for (_, running, lost) in &mut self.losses {
+            lost.extend(pods);
+            let share = lost.len() as f64 / (*running).max(lost.len()).max(1) as f64;
+            self.worst_loss = self.worst_loss.max(share);
+        }
+    }
+
     /// The world has stood as it is for this time.
     pub(super) fn pass(&mut self, world: &World, time: Range<Duration>) {
         let hours = time.end.saturating_sub(time.start).as_secs_f64() / 3600.0;
+ self.pending_hours += hours * world.pending.len() as f64;
         for group in &world.groups {
             let node_hours = f64::from(group.live()) * hours;
-            self.cost += node_hours * group.price;
+            self.cost += hours * group.nodes.iter().map(|node| group.offering_of(node).price).sum::<f64>();
             self.node_hours += node_hours;
-            if group.pool.market == CapacityType::Spot {
+            if group.is_spot() {
                 self.spot_hours += node_hours;
             }
         }
@@ -107,7 +129,8 @@ impl Record {
             slice.waiting_pods += share * world.pending.len() as f64;
             slice.nodes += share * f64::from(world.groups.iter().map(Group::live).sum::<u32>());
             for (dry, group) in slice.dry.iter_mut().zip(&world.groups) {
-                *dry += share * f64::from(world.dry.contains_key(&group.pool));
+                let pools = group.offerings.iter().filter(|one| world.room.get(&one.pool) == Some(&0));
+                *dry += share * pools.count() as f64 / group.offerings.len() as f64;
             }
         }
     }
@@ -136,6 +159,8 @@ impl Summary {
             failed_launches: sites.iter().map(|site| site.failovers.failed_launches).sum(),
             evictions: sites.iter().map(|site| site.evictions).sum(),
             interrupted_pods: sites.iter().map(|site| site.interrupted).sum(),
+            pending_pod_hours: total(|site| site.pending_hours),
+            worst_five_minute_loss: sites.iter().map(|site| site.worst_loss).fold(0.0, f64::max),
         }
     }
 }

@@ -1,15 +1,17 @@
 //! Plays a scenario on virtual time, jumping from one moment at which anything can happen to the next.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use fastrand::Rng;
 use jiff::Timestamp;
 
+use super::baseline;
 use super::rebalancer::Rebalancer;
-use super::scenario::Change;
+use super::scenario::{Change, Script};
 use super::sidecar::Sidecar;
-use super::{Autoscaler, Event, Policy, Record, Scenario, Site, World};
-use crate::model::{AutoscalerFlags, CapacityType, GroupId, ScaleUpRequest, TimestampExt};
+use super::{Autoscaler, Event, Group, Policy, Record, Scenario, Site, World};
+use crate::model::{AutoscalerFlags, AutoscalerInfo, GroupId, Pool, ScaleUpRequest, TimestampExt};
 use crate::settings::Settings;
 use crate::state::{READ_LAG, State};
 
@@ -43,8 +45,9 @@ struct Run<'a> {
     autoscaler: Autoscaler,
     sidecar: Option<Sidecar>,
     rebalancer: Option<Rebalancer>,
-    /// By group, how many outages are in progress.
-    outages: Vec<u32>,
+    /// Those in progress, with the room that each leaves.
+    outages: Vec<(&'a Pool, u32)>,
+    random: Rng,
     record: Record,
 }
 
@@ -57,7 +60,8 @@ impl<'a> Run<'a> {
         seed: u64,
     ) -> Self {
         let groups = site.groups.iter().map(|(group, _)| group.clone());
-        let world = World::new(groups.collect(), scenario.delays);
+        let mut world = World::new(groups.collect(), scenario.delays);
+ world.lingers = scenario.lingers;
         let mut flags = AutoscalerFlags::default();
         if policy == Policy::PriorityTuned {
             flags.node_group_backoff.initial = flags.node_group_backoff.max;
@@ -67,30 +71,28 @@ impl<'a> Run<'a> {
         let rebalancer = plans.then(|| Rebalancer::new(GRACE_PERIOD));
         let sidecar = settings.map(|settings| {
             // It has been running, so it trusts its reads from the first moment.
-            Sidecar::start(
-                State::default(),
-                settings,
-                scenario.release,
-                &world,
-                START.minus(READ_LAG),
-            )
+            let balancing = scenario.balances.then(Default::default);
+            let autoscaler = AutoscalerInfo { balancing, ..Sidecar::beside(scenario.release) };
+            Sidecar::start(State::default(), settings, autoscaler, &world, START.minus(READ_LAG))
         });
+        let mut autoscaler = Autoscaler::new(scenario.release, flags, seed, START);
+        autoscaler.balances = scenario.balances;
         Self {
             scenario,
             site,
             policy,
             world,
-            autoscaler: Autoscaler::new(scenario.release, flags, seed, START),
+            autoscaler,
             sidecar,
             rebalancer,
-            outages: vec![0; site.groups.len()],
+            outages: Vec::new(), random: Rng::with_seed(seed),
             record: Record::new(site.duration, site.groups.len()),
         }
     }
 
     fn play(
         mut self,
-        script: Vec<(Duration, Change)>,
+        script: Script<'a>,
         progress: &mut dyn FnMut(Duration),
     ) -> Record {
         let mut script = script.into_iter().map(|(at, change)| (START.plus(at), change)).peekable();
@@ -114,7 +116,7 @@ impl<'a> Run<'a> {
             self.world.advance(now);
             if let Some(request) = self.autoscaler.scan(&mut self.world, now) {
                 let reply = self.choose(&request, now);
-                self.autoscaler.act(&mut self.world, &request, reply.as_deref(), now);
+                self.autoscaler.act(&mut self.world, &request, Some(&reply), now);
             }
             let stirred = self.take_events(now) && self.sidecar.is_some()
                 || pods.is_some_and(|pods| pods != self.world.running());
@@ -140,41 +142,42 @@ impl<'a> Run<'a> {
         self.record
     }
 
-    fn apply(&mut self, change: Change, now: Timestamp) {
+    fn apply(&mut self, change: Change<'a>, now: Timestamp) {
         match change {
-            Change::Pods { count, work, until } => {
-                self.world.add_work(count, work, START.plus(until), now);
+            Change::Pods { count, size, work, until } => {
+                self.world.add_work(count, size, work, START.plus(until), now);
             }
-            Change::OutageBegins(index) => {
-                self.outages[index] += 1;
+            Change::OutageBegins(pool, room) => {
+                self.outages.push((pool, room));
                 if self.scenario.interrupts {
-                    self.world.interrupt(&self.site.groups[index].0.pool, now);
+                    self.world.interrupt(pool, room, now);
                 }
             }
-            Change::OutageEnds(index) => self.outages[index] -= 1,
+            Change::OutageEnds(pool, room) => {
+                self.outages.extract_if(.., |one| *one == (pool, room)).take(1).for_each(drop);
+            }
+            Change::Price(pool, price) => {
+                let offerings = self.world.groups.iter_mut().flat_map(|group| &mut group.offerings);
+                offerings.filter(|one| one.pool == *pool).for_each(|one| one.price = price);
+                if let Some(sidecar) = &mut self.sidecar {
+                    let quotes = self.world.groups.iter().flat_map(Group::quotes);
+                    sidecar.engine.prices_read(quotes.collect(), now);
+                }
+            }
         }
-        let dry = self.site.groups.iter().zip(&self.outages).filter(|(_, count)| **count > 0);
-        self.world.dry =
-            dry.map(|((group, outages), _)| (group.pool.clone(), outages.lingers)).collect();
+        // Of a pool's outages, the last one stands.
+        self.outages.sort_by_key(|(_, room)| Reverse(*room));
+        self.world.room = self.outages.iter().map(|&(pool, room)| (pool.clone(), room)).collect();
     }
 
-    /// `None` leaves it to chance.
-    fn choose(&mut self, request: &ScaleUpRequest, now: Timestamp) -> Option<Vec<GroupId>> {
-        if let Some(sidecar) = &mut self.sidecar {
-            return Some(sidecar.answer(request, now));
-        }
-        let offered =
-            self.world.groups.iter().filter(|group| request.candidate(&group.id).is_some());
-        let ordered = offered.map(|group| {
-            let last_resort = match self.policy {
-                Policy::Oracle => self.world.dry.contains_key(&group.pool),
-                _ => group.pool.market == CapacityType::OnDemand,
-            };
-            ((last_resort, group.price / f64::from(group.pods_per_node)), &group.id)
-        });
-        let (_, best) = ordered.reduce(|best, next| if next.0 < best.0 { next } else { best })?;
-        (self.policy != Policy::Random).then(|| vec![best.clone()])
-    }
+    /// In random order, as chance chooses among the groups of a reply.
+    fn choose(&mut self, request: &ScaleUpRequest, now: Timestamp) -> Vec<GroupId> {
+        let mut reply = match &mut self.sidecar {
+            Some(sidecar) => sidecar.answer(request, now),
+            None => baseline::reply(self.policy, request, self.site, &self.world),
+        };
+        self.random.shuffle(&mut reply);
+        reply }
 
     /// Returns whether the cloud has anything new to show.
     fn take_events(&mut self, now: Timestamp) -> bool {

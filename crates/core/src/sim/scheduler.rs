@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::pods::{Part, Pod, Spread};
-use super::world::Node;
+use super::group::Node;
+use super::pods::{Part, Pod, Spread, first_fit};
 use super::{Event, World};
-use crate::model::{CapacityType, PodKey, TaintEffect, TimestampExt};
+use crate::model::{InstanceId,PodKey, TaintEffect, TimestampExt};
 
 impl World {
     pub fn pending_keys(&self) -> impl Iterator<Item = PodKey> {
@@ -21,12 +21,12 @@ impl World {
 
     /// Pods that run for ever.
     pub fn add_pods(&mut self, count: u32, now: Timestamp) {
-        self.add_work(count, Duration::MAX, Timestamp::MAX, now);
+        self.add_work(count, 1, Duration::MAX, Timestamp::MAX, now);
     }
 
-    pub fn add_work(&mut self, pods: u32, work: Duration, deadline: Timestamp, now: Timestamp) {
+    pub fn add_work(&mut self, pods: u32, size: u32, work: Duration, deadline: Timestamp, now: Timestamp) {
         for _ in 0..pods {
-            let pod = Pod { work, deadline, ..self.new_pod(Part::Work, now) };
+            let pod = Pod { size, work, deadline, ..self.new_pod(Part::Work, now) };
             self.pending.push(pod);
         }
     }
@@ -34,7 +34,7 @@ impl World {
     pub fn new_pod(&mut self, part: Part, now: Timestamp) -> Pod {
         self.serial += 1;
         let key = PodKey::new(b"", &self.serial.to_le_bytes(), b"");
-        Pod { key, part, spread: false, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
+        Pod { key, part, size: 1, spread: false, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
     }
 
     /// The pod keeps its room for `grace`, and is replaced at once.
@@ -44,9 +44,24 @@ impl World {
         let Some(pod) = nodes.flat_map(|node| &mut node.pods).find(|pod| pod.key == key) else {
             return;
         };
-        self.pending.extend(pod.displaced(now).map(|pod| Pod { key: fresh, ..pod }));
+        self.pending.extend(pod.displaced(self.delays.restart, now).map(|pod| Pod { key: fresh, ..pod }));
         (pod.part, pod.deadline) = (Part::Leaving, pod.deadline.min(now.plus(grace)));
         self.events.push((now, Event::Evicted));
+    }
+
+    /// Evicts the node's pods at once, if they fit on the others.
+    pub fn drain(&mut self, id: &InstanceId, now: Timestamp) -> bool {
+        let nodes = self.groups.iter().flat_map(|group| &group.nodes);
+        let others = nodes.clone().filter(|node| node.id != *id && node.ready && node.marks.taint.is_none());
+        let mut free = others.map(Node::free).collect();
+        let pods = nodes.filter(|node| node.id == *id).flat_map(|node| &node.pods);
+        let moved: Vec<_> = pods.filter_map(|pod| pod.displaced(self.delays.restart, now)).collect();
+        let fit = moved.iter().all(|pod| first_fit(&mut free, pod.size));
+        if fit {
+            self.events.extend(moved.iter().map(|_| (now, Event::Evicted)));
+            self.pending.extend(moved);
+        }
+        fit
     }
 
     pub fn delete_placeholder(&mut self, key: PodKey) {
@@ -62,7 +77,7 @@ impl World {
         let mut zones = BTreeMap::new();
         for group in &self.groups {
             let pods = group.nodes.iter().flat_map(|node| &node.pods).filter(|pod| pod.spread);
-            *zones.entry(&group.pool.zone).or_default() += pods.count() as u32;
+            *zones.entry(&group.pool().zone).or_default() += pods.count() as u32;
         }
         Spread(zones)
     }
@@ -72,9 +87,9 @@ impl World {
             let spread = self.spread();
             let place = self.groups.iter().enumerate().find_map(|(index, group)| {
                 let has_room =
-                    |node: &Node| node.ready && node.pods.len() < group.pods_per_node as usize;
+                    |node: &Node| node.ready && node.free() > 0;
                 let node = group.nodes.iter().position(has_room)?;
-                (spread.allows(&group.pool.zone) > 0).then_some((index, node))
+                (spread.allows(&group.pool().zone) > 0).then_some((index, node))
             });
             let Some((group, node)) = place else { return };
             let pod = self.pending.remove(0);
@@ -99,8 +114,7 @@ impl World {
                     let yields =
                         |pod: &mut Pod| preempts && matches!(pod.part, Part::PlaceholderFor(_));
                     node.pods.extract_if(.., yields).take(self.pending.len()).for_each(drop);
-                    let room = group.pods_per_node as usize - node.pods.len();
-                    for pod in self.pending.drain(..room.min(self.pending.len())) {
+                    while let Some(pod) = take_fitting(&mut self.pending, node) {
                         self.events.push((now, Event::Placed(now.after(pod.since))));
                         node.pods.push(Pod { since: now, ..pod });
                     }
@@ -109,13 +123,19 @@ impl World {
         }
         let wanted = !self.unbound.is_empty();
         for group in
-            self.groups.iter_mut().filter(|one| wanted && one.pool.market == CapacityType::Spot)
+            self.groups.iter_mut().filter(|one| wanted && one.is_spot())
         {
             for node in group.nodes.iter_mut().filter(|one| one.ready && one.marks.taint.is_none())
             {
-                let room = group.pods_per_node as usize - node.pods.len();
-                node.pods.extend(self.unbound.drain(..room.min(self.unbound.len())));
+                while let Some(placeholder) = take_fitting(&mut self.unbound, node) {
+                    node.pods.push(placeholder);
+                }
             }
         }
     }
+}
+
+fn take_fitting(waiting: &mut Vec<Pod>, node: &Node) -> Option<Pod> {
+    let free = Some(node.free()).filter(|free| *free > 0)?;
+    waiting.iter().position(|pod| pod.size <= free).map(|at| waiting.remove(at))
 }

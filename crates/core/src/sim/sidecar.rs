@@ -15,17 +15,20 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
+    /// All that can be read of such a cluster-autoscaler, at its defaults.
+    pub fn beside(release: Release) -> AutoscalerInfo {
+        AutoscalerInfo { release: Some(release), maxima: Some([].into()), ..Default::default() }
+    }
+
     pub fn start(
         state: State,
         settings: Settings,
-        release: Release,
-        world: &World,
+        autoscaler: AutoscalerInfo, world: &World,
         now: Timestamp,
     ) -> Self {
         let mut engine = Engine::new(state, settings);
-        let (release, maxima) = (Some(release), Some([].into()));
-        engine.assume_autoscaler(AutoscalerInfo { release, maxima, ..AutoscalerInfo::default() });
-        engine.prices_read(world.groups.iter().filter_map(Group::quote).collect(), now);
+        engine.assume_autoscaler(autoscaler);
+        engine.prices_read(world.groups.iter().flat_map(Group::quotes).collect(), now);
         let mut sidecar = Self { engine, next_discovery: now };
         sidecar.discover(world, now);
         sidecar.read_failures(world, world.groups.iter().map(|group| group.id.clone()), now);

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::pods::{POD_WORK, Pod};
+use super::Group;
+use super::group::Node;
+use super::pods::Pod;
 use crate::model::{
-    CapacityType, Diagnosis, FailureClass, GroupId, HourlyPrice, InstanceId, InstanceTypeInfo,
-    Labels, Launch, LaunchFailure, Launched, NodeGroup, NodeMarks, Os, Pool, PriceKey, ScopeKind,
-    Size, TimestampExt,
+    Diagnosis, FailureClass, GroupId, InstanceId, LaunchFailure, Launched, PodKey, Pool, ScopeKind,
+    TimestampExt,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -20,54 +21,19 @@ pub struct Delays {
     pub retry: Duration,
     /// From a launch to a Ready node.
     pub boot: Duration,
+    /// The work that a pod must do again when it loses its node.
+    pub restart: Duration,
 }
 
 impl Default for Delays {
     /// Those of the end-to-end harness.
     fn default() -> Self {
         let seconds = Duration::from_secs;
-        Self { launch: seconds(5), retry: seconds(60), boot: seconds(45) }
+        Self { launch: seconds(5), retry: seconds(60), boot: seconds(45), restart: Duration::ZERO }
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Group {
-    pub id: GroupId,
-    pub pool: Pool,
-    pub price: f64,
-    pub pods_per_node: u32,
-    pub max: u32,
-    pub launches_directly: bool,
-    /// How many machines it may have even while its pool is dry.
-    pub room: u32,
-    /// So many of its next machines never join the cluster.
-    pub duds: u32,
-    /// Those of its nodes, as far as they decide which groups are balanced with each other.
-    pub labels: Labels,
-    pub desired: u32,
-    pub nodes: Vec<Node>,
-    /// The latest few.
-    pub failures: Vec<LaunchFailure>,
-    next_launch: Option<Timestamp>,
-}
 
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub id: InstanceId,
-    pub launched_at: Timestamp,
-    pub ready_at: Timestamp,
-    pub ready: bool,
-    pub marks: NodeMarks,
-    pub pods: Vec<Pod>,
-    /// When it was last seen with a pod or held, or became Ready.
-    pub used_at: Timestamp,
-}
-
-impl Node {
-    pub fn is_needed(&self) -> bool {
-        !self.pods.is_empty() || self.marks.held
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Actor {
@@ -89,13 +55,13 @@ pub enum Event {
     },
     Launched(GroupId),
     LaunchFailed(GroupId),
-    /// The cloud took a group's machines back, with this many pods.
-    Interrupted(usize),
-    /// Cluster-autoscaler removed an empty node.
+    /// The cloud took machines back, with these of the pods that were running.
+    Interrupted { pods: Vec<PodKey>, running: usize },
+    /// Cluster-autoscaler removed a node that it didn't need.
     Removed(GroupId),
     /// A pod was placed, after waiting this long.
     Placed(Duration),
-    /// A drain evicted a pod.
+    /// A drain evicted a pod, be it ours or cluster-autoscaler's.
     Evicted,
     /// A lowered size took a machine away.
     Terminated {
@@ -107,79 +73,27 @@ pub enum Event {
 #[derive(Clone, Debug)]
 pub struct World {
     pub groups: Vec<Group>,
-    /// Pools without capacity, and whether their failures linger unseen by cluster-autoscaler.
-    pub dry: BTreeMap<Pool, bool>,
+    /// The most machines that a pool may have. The others have room for any number.
+    pub room: BTreeMap<Pool, u32>,
+    /// Failed launches linger, unseen by cluster-autoscaler.
+    pub lingers: bool,
     pub pending: Vec<Pod>,
     /// Placeholders that wait for spot.
     pub unbound: Vec<Pod>,
     pub events: Vec<(Timestamp, Event)>,
     /// How many machines, ever.
     pub launched: u32,
-    delays: Delays,
+    pub(super) delays: Delays,
     pub(super) serial: u64,
 }
 
-impl Group {
-    pub fn new(
-        id: &str,
-        market: CapacityType,
-        instance_type: &str,
-        zone: &str,
-        price: f64,
-    ) -> Self {
-        Self {
-            id: id.into(),
-            pool: Pool { market, instance_type: instance_type.into(), zone: zone.into() },
-            price,
-            pods_per_node: 2,
-            max: 100,
-            launches_directly: false,
-            room: 0,
-            duds: 0,
-            labels: Labels::new(),
-            desired: 0,
-            nodes: Vec::new(),
-            failures: Vec::new(),
-            next_launch: None,
-        }
-    }
 
-    pub fn live(&self) -> u32 {
-        self.nodes.len() as u32
-    }
-
-    pub fn ready(&self) -> u32 {
-        self.nodes.iter().filter(|node| node.ready).count() as u32
-    }
-
-    pub fn describe(&self) -> NodeGroup {
-        let Pool { market, instance_type, zone } = self.pool.clone();
-        let family = instance_type.as_ref().split('.').next().unwrap_or_default().into();
-        let mut machine = InstanceTypeInfo::opaque(instance_type.as_ref());
-        (machine.family, machine.quota) = (family, "standard".into());
-        machine.capacity.cpu = (self.pods_per_node * POD_WORK).into();
-        let launch = Launch::new(market.into(), vec![machine]);
-        let size =
-            Size { desired: self.desired, live: self.live(), max: self.max, ..Size::default() };
-        NodeGroup {
-            launches_directly: self.launches_directly,
-            instances: Some(self.nodes.iter().map(|node| node.id.clone()).collect()),
-            ..NodeGroup::new(self.id.clone(), Some(launch), vec![zone], size)
-        }
-    }
-
-    pub fn quote(&self) -> Option<(PriceKey, HourlyPrice)> {
-        let Pool { market, instance_type, zone } = self.pool.clone();
-        let key = PriceKey { instance_type, os: Os::Linux, market, zone: Some(zone) };
-        Some((key, HourlyPrice::quoted(self.price)?))
-    }
-}
 
 impl World {
     pub fn new(groups: Vec<Group>, delays: Delays) -> Self {
         Self {
             groups,
-            dry: BTreeMap::new(),
+            room: BTreeMap::new(), lingers: false,
             pending: Vec::new(),
             unbound: Vec::new(),
             events: Vec::new(),
@@ -198,15 +112,33 @@ impl World {
         nodes.filter(|node| node.ready).map(|node| node.id.clone()).collect()
     }
 
-    /// The pool's groups lose their machines, and try to replace them.
-    pub fn interrupt(&mut self, pool: &Pool, now: Timestamp) {
-        for group in self.groups.iter_mut().filter(|group| group.pool == *pool && group.live() > 0)
-        {
-            let waiting = self.pending.len();
-            let pods = group.nodes.drain(..).flat_map(|node| node.pods);
-            self.pending.extend(pods.filter_map(|pod| pod.displaced(now)));
-            group.next_launch.get_or_insert(now.plus(self.delays.launch));
-            self.events.push((now, Event::Interrupted(self.pending.len() - waiting)));
+    /// Whether the pool could launch one more machine.
+    pub fn has_room(&self, pool: &Pool) -> bool {
+        self.room.get(pool).is_none_or(|room| self.machines_in(pool).count() < *room as usize)
+    }
+
+    fn machines_in<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = &'a Node> {
+        self.groups.iter().flat_map(move |group| {
+            group.nodes.iter().filter(move |node| group.offering_of(node).pool == *pool)
+        })
+    }
+
+    /// The pool loses all but `keep` of its machines, whatever their age. Their groups try to replace them.
+    pub fn interrupt(&mut self, pool: &Pool, keep: u32, now: Timestamp) {
+        let mut machines: Vec<_> = self.machines_in(pool).map(|node| node.id.clone()).collect();
+        fastrand::Rng::with_seed(self.serial).shuffle(&mut machines);
+        let taken: HashSet<_> = machines.into_iter().skip(keep as usize).collect();
+        let (waiting, running) = (self.pending.len(), self.running());
+        for group in &mut self.groups {
+            for node in group.nodes.extract_if(.., |node| taken.contains(&node.id)) {
+                let displaced = |pod: Pod| pod.displaced(self.delays.restart, now);
+                self.pending.extend(node.pods.into_iter().filter_map(displaced));
+                group.next_launch.get_or_insert(now.plus(self.delays.launch));
+            }
+        }
+        if !taken.is_empty() {
+            let pods = self.pending_keys().skip(waiting).collect();
+            self.events.push((now, Event::Interrupted { pods, running }));
         }
     }
 
@@ -241,7 +173,7 @@ impl World {
         let group = &mut self.groups[index];
         let beyond = group.live().saturating_sub(group.desired).min(most);
         let terminate = |node: Node| {
-            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(now)));
+            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(self.delays.restart, now)));
             !node.pods.is_empty()
         };
         group.nodes.drain(..beyond as usize).map(terminate).collect()
@@ -302,17 +234,20 @@ impl World {
         at: Timestamp,
         now: Timestamp,
     ) -> Option<LaunchFailure> {
-        let group = &mut self.groups[index];
-        let dry = self.dry.get(&group.pool).copied();
-        while group.live() < if dry.is_some() { wanted.min(group.room) } else { wanted } {
+        while self.groups[index].live() < wanted
+            && let Some(offering) = self.next_offering(&self.groups[index])
+        {
+            let group = &mut self.groups[index];
             self.serial += 1;
             self.launched += 1;
-            let id = self.serial.to_string().as_str().into();
+            let id = format!("{}/{}", group.offerings[offering].pool.zone.as_ref(), self.serial);
             let ready_at = if group.duds > 0 { Timestamp::MAX } else { at.plus(self.delays.boot) };
             group.duds = group.duds.saturating_sub(1);
             let (marks, pods) = Default::default();
             group.nodes.push(Node {
-                id,
+                id: id.as_str().into(),
+                offering,
+                capacity: group.pods_per_node,
                 launched_at: at,
                 ready_at,
                 ready: false,
@@ -321,14 +256,25 @@ impl World {
                 used_at: ready_at,
             });
         }
-        let Some(lingers) = dry.filter(|_| group.live() < wanted) else {
+        let (group, lingers) = (&self.groups[index], self.lingers);
+        if group.live() >= wanted {
             self.events.push((now, Event::Launched(group.id.clone())));
             return None;
-        };
+        }
         self.events.push((now, Event::LaunchFailed(group.id.clone())));
         let launched = group.nodes.iter().filter(|node| node.launched_at == at).count() as u32;
         let diagnosis =
             Diagnosis { launched, ..Diagnosis::new(FailureClass::Capacity, ScopeKind::Pool) };
         Some(LaunchFailure { at, message: "no spot capacity".into(), diagnosis, lingers })
+    }
+
+    /// Of those with room, the cheapest in the zone where the group has the fewest machines.
+    fn next_offering(&self, group: &Group) -> Option<usize> {
+        let open = group.offerings.iter().enumerate().filter(|(_, one)| self.has_room(&one.pool));
+        let ordered = open.map(|(at, offering)| {
+            let zones = group.nodes.iter().map(|node| &group.offering_of(node).pool.zone);
+            (zones.filter(|zone| **zone == offering.pool.zone).count(), offering.price, at)
+        });
+        ordered.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(.., at)| at)
     }
 }

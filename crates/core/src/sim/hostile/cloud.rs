@@ -41,7 +41,7 @@ impl<'a> Cloud<'a> {
     pub fn new(plot: &'a Plot) -> Self {
         let (mut world, earlier) = (plot.world(), START.minus(Duration::from_hours(1)));
         let is_on_demand =
-            |index: &usize| world.groups[*index].pool.market == CapacityType::OnDemand;
+            |index: &usize| world.groups[*index].pool().market == CapacityType::OnDemand;
         let on_demand = (0..world.groups.len()).find(is_on_demand).unwrap();
         let dry = 0..plot.dry as usize;
         for (index, nodes) in
@@ -54,10 +54,9 @@ impl<'a> Cloud<'a> {
         world.advance(START);
         world.launch_up_to(on_demand, plot.busy + plot.surplus, START, START);
         world.groups[on_demand].duds = plot.duds;
-        for group in &mut world.groups[dry] {
-            group.room = plot.busy_spot + plot.room;
-            world.dry.insert(group.pool.clone(), plot.lingers);
-        }
+        for group in &world.groups[dry] {
+            world.room.insert(group.pool().clone(), plot.busy_spot + plot.room); }
+ world.lingers = plot.lingers;
         world.events.clear();
         world.launched = 0;
         let mut cloud = Self {
@@ -96,10 +95,9 @@ impl<'a> Cloud<'a> {
     }
 
     pub fn reclaim(&mut self, now: Timestamp) {
-        let group = &mut self.world.groups[0];
-        group.room = self.plot.room;
-        let pool = group.pool.clone();
-        self.world.interrupt(&pool, now);
+        let pool = self.world.groups[0].pool().clone();
+        self.world.interrupt(&pool, 0, now);
+        self.world.room.entry(pool).and_modify(|room| *room = self.plot.room);
     }
 
     pub fn record(&mut self, now: Timestamp) {

@@ -57,7 +57,7 @@ impl Process {
             balancing: (plot.balancing != Balancing::Off).then(Default::default),
             ..Default::default()
         });
-        engine.prices_read(world.groups.iter().filter_map(Group::quote).collect(), START);
+        engine.prices_read(world.groups.iter().flat_map(Group::quotes).collect(), START);
         let step = Step::Feed(Input::Tick);
         Self { engine, disk: disk.cloned(), up_from, step, discovers_at: up_from, nodes: None }
     }

@@ -121,7 +121,7 @@ impl Run<'_> {
             self.autoscaler.wake(now.plus(Duration::from_secs(2)));
         }
         if is_now(plot.spot_returns_at) {
-            self.cloud.world.dry.clear();
+            self.cloud.world.room.clear();
         }
         if is_now(plot.pods_deleted_at) {
             self.cloud.world.pending.clear();

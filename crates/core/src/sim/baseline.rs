@@ -1,0 +1,32 @@
+//! The expanders that ours is compared with.
+
+use super::pods::POD_WORK;
+use super::{Policy, Site, World};
+use crate::model::{GroupId, ScaleUpRequest};
+
+/// The options that are equally the best. `site` has the prices at the start, and `world` today's.
+pub fn reply(policy: Policy, request: &ScaleUpRequest, site: &Site, world: &World) -> Vec<GroupId> {
+    let groups = site.groups.iter().zip(&world.groups);
+    let scores = groups.filter_map(|((at_start, _), group)| {
+        let option = request.candidate(&group.id)?;
+        let nodes_per_work = f64::from(option.nodes) / request.work(&option.pods);
+        let score = match policy {
+            Policy::Priority | Policy::PriorityTuned => {
+                (!group.is_spot(), at_start.price() / f64::from(group.pods_per_node))
+            }
+            Policy::LeastWaste => (false, nodes_per_work * f64::from(group.pods_per_node * POD_WORK)),
+            Policy::Oracle => {
+                let is_dry = !group.offerings.iter().any(|one| world.has_room(&one.pool));
+                (is_dry, nodes_per_work * group.price())
+            }
+            _ => (false, 0.0),
+        };
+        Some((score, &group.id))
+    });
+    let mut scores: Vec<_> = scores.collect();
+    let best = scores.iter().copied().reduce(|best, next| if next.0 < best.0 { next } else { best });
+    // A person gives each group a priority of its own.
+    let is_listed = matches!(policy, Policy::Priority | Policy::PriorityTuned);
+    scores.retain(|one| best.is_some_and(|best| if is_listed { *one == best } else { one.0 == best.0 }));
+    scores.into_iter().map(|(_, id)| id.clone()).collect()
+}
