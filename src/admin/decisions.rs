@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use spot_expander_core::engine::Engine;
 use spot_expander_core::model::GroupId;
-use spot_expander_core::pick::{Basis, Ranked};
+use spot_expander_core::pick::{Basis, Ranked, Share};
 
 #[derive(Serialize, Deserialize)]
 pub struct Decisions {
@@ -43,6 +43,21 @@ pub struct RankedOption {
     pub tier: usize,
     pub verdict: String,
     pub reason: String,
+    #[serde(flatten)]
+    pub terms: Terms,
+}
+
+/// An earlier release's server gives none of these.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    pub prepaid_nodes: f64,
+    pub cost: Option<f64>,
+    pub loss_rate: f64,
+    pub share: Share,
+    pub undisturbed: bool,
+    /// The same in words.
+    pub notes: Vec<String>,
 }
 
 pub fn view(engine: &Engine) -> Decisions {
@@ -75,5 +90,13 @@ fn option(ranked: &Ranked) -> RankedOption {
         tier: ranked.tier + 1,
         verdict: ranked.verdict().into(),
         reason: ranked.reason(),
+        terms: Terms {
+            prepaid_nodes: ranked.prepaid_nodes,
+            cost: Some(ranked.cost),
+            loss_rate: ranked.evidence.loss_rate,
+            share: ranked.evidence.share,
+            undisturbed: ranked.evidence.undisturbed,
+            notes: ranked.terms(),
+        },
     }
 }

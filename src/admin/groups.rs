@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use spot_expander_core::engine::Engine;
 use spot_expander_core::handover::RaiseRule;
 use spot_expander_core::model::{FailureClass, GroupId, InstanceType, Zone};
-use spot_expander_core::pick::{Basis, Exclusion, Picker, Ranked};
+use spot_expander_core::pick::{Basis, CommitmentUse, Exclusion, Picker, Ranked};
 use spot_expander_core::settings::HandoverMode;
 use spot_expander_core::state::GroupState;
 
@@ -16,6 +16,9 @@ use crate::telemetry::Problem;
 pub struct Status {
     pub groups: Vec<Group>,
     pub problems: Vec<Problem>,
+    /// Capacity reservations too.
+    #[serde(default)]
+    pub commitments: Vec<CommitmentUse>,
     pub handover: Handover,
     /// `None` while drains and decay are off, or the cluster has not been read.
     pub plan: Option<nodes::Plan>,
@@ -68,7 +71,8 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     let (mode, rule) = (engine.settings().handover_mode(), RaiseRule::under(&state.autoscaler));
     let handover = Handover { mode, rule: <&str>::from(rule).into(), reason: rule.to_string() };
-    Status { groups, problems, handover, plan: engine.rebalance().map(nodes::view) }
+    let commitments = picker.prepaid(|size| size.live).usage().cloned().collect();
+    Status { groups, problems, commitments, handover, plan: engine.rebalance().map(nodes::view) }
 }
 
 fn group(tracked: &GroupState, ranked: &Ranked, picker: Picker<'_>) -> Group {

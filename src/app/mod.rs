@@ -24,7 +24,7 @@ use crate::controllers::holds::Holds;
 use crate::controllers::rebalance::Rebalancer;
 use crate::controllers::{
     Poller, autoscaler, availability, certificates, events, groups, handover, interruptions, nodes,
-    persist,
+    persist, reservations,
 };
 use crate::kube::Cluster;
 use crate::store::{CertificateSource, Certificates, StateFile, Store};
@@ -106,6 +106,7 @@ impl Sidecar {
             sidecar.spawn(groups::watch(Arc::clone(&cloud)));
             sidecar.spawn(groups::price(Arc::clone(&poller)));
             sidecar.spawn(availability::run(Arc::clone(&poller)));
+            sidecar.spawn(reservations::run(Arc::clone(&poller)));
             sidecar.spawn(handover::run(poller, holds.clone()));
             sidecar.spawn(interruptions::run(cloud, shared()));
         } else {

@@ -41,10 +41,11 @@ pub async fn run() -> anyhow::Result<()> {
         "The real server over TLS, on a simulated cloud. Minutes are shortened to seconds.\n"
     )?;
     for group in &groups {
- let (id, price, Pool { market, instance_type, zone }) = (&group.id, group.price(), group.pool());
+        let (id, price, Pool { market, instance_type, zone }) =
+            (&group.id, group.price(), group.pool());
         writeln!(out, "  {id:<14}{market:<11}{instance_type} in {zone}  {price:.3}/h")?;
     }
-    let cheapest = groups.first().context("the demo has no groups")?.pool.clone();
+    let cheapest = groups.first().context("the demo has no groups")?.pool().clone();
 
     let dir = tempfile::tempdir().context("can't create a scratch folder")?;
     let mut stage = Stage::set(groups, dir.path()).await?;
@@ -93,7 +94,12 @@ struct Stage {
 impl Stage {
     async fn set(groups: Vec<Group>, dir: &std::path::Path) -> anyhow::Result<Self> {
         let seconds = Duration::from_secs;
-        let delays = Delays { launch: seconds(1), retry: seconds(60), boot: seconds(3) };
+        let delays = Delays {
+            restart: Duration::ZERO,
+            launch: seconds(1),
+            retry: seconds(60),
+            boot: seconds(3),
+        };
         let flags = AutoscalerFlags {
             scan_interval: seconds(1),
             cache_ttl: seconds(10),

@@ -24,6 +24,20 @@ use crate::telemetry::start_logging;
 const WHEN_THROTTLED: &str = "run this again; if it lasts, lengthen polling.groups";
 const WHEN_UNREACHABLE: &str = "check the credentials, the region or cluster, and the route to it";
 
+/// The permissions that we can do without, each with what is lost and how to get it.
+const OPTIONAL: [(&str, &str, &str); 2] = [
+    (
+        "ssm:GetParameters",
+        "an image is given as an SSM parameter that we may not read, so it is priced as Linux",
+        "if it is not Linux, allow ssm:GetParameters on that parameter",
+    ),
+    (
+        "ec2:DescribeCapacityReservations",
+        "we may not read capacity reservations, so unused ones don't count as prepaid",
+        "if the account has any, allow ec2:DescribeCapacityReservations",
+    ),
+];
+
 #[derive(Debug, Args)]
 pub struct Doctor {
     #[command(flatten)]
@@ -170,12 +184,9 @@ impl Examination<'_> {
                 _ => check.problem(finding, WHEN_UNREACHABLE),
             });
         }
-        if self.store.health.has_forgone("ssm:GetParameters") {
-            self.findings.push(check.warning(
-        "an image is given as an SSM parameter that we may not read, so it is priced as Linux",
-        "if it is not Linux, allow ssm:GetParameters on that parameter",
-    ));
-        }
+        let forgone =
+            OPTIONAL.into_iter().filter(|(action, ..)| self.store.health.has_forgone(action));
+        self.findings.extend(forgone.map(|(_, loss, fix)| check.warning(loss, fix)));
         if handover == HandoverMode::On {
             self.findings
                 .extend(self.store.read(|engine| doctor::writes(engine.picker(Timestamp::now()))));

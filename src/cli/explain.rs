@@ -9,8 +9,8 @@ use crate::admin::decisions::{Decision, Decisions, RankedOption};
 pub const ROUTE: &str = "/v1/decisions";
 /// The rest are in `--json`.
 const SHOWN: usize = 5;
-const LEGEND: &str = "* picked. COST is NODES × PRICE/H ÷ WORK, the vCPU equivalents placed. EXPECTED \
-    adds RISK × the extra cost of falling back. ~ marks an estimate.";
+const LEGEND: &str = "* picked. COST is the NODES that aren't prepaid × PRICE/H ÷ WORK, the vCPU equivalents \
+    placed. RISK is that the launch fails. EXPECTED adds what that and lost machines cost. ~ marks an estimate.";
 
 pub fn render(page: Decisions, now: Timestamp) -> Vec<String> {
     let Decisions { decisions } = page;
@@ -36,7 +36,10 @@ fn explained(decision: &Decision, now: Timestamp) -> Vec<String> {
     let header = ["GROUP", "", "TIER", "NODES", "PRICE/H", "WORK", "COST", "RISK", "EXPECTED"];
     let rows = decision.options.iter().map(|option| {
         let note = (option.reason != option.verdict).then(|| option.reason.clone());
-        (row(option, decision.picks.contains(&option.id)), Vec::from_iter(note))
+        (
+            row(option, decision.picks.contains(&option.id)),
+            note.into_iter().chain(option.terms.notes.clone()).collect(),
+        )
     });
     lines.extend(table(header, rows));
     lines.push(String::new());
@@ -52,7 +55,10 @@ fn row(option: &RankedOption, picked: bool) -> [String; 9] {
         option.nodes.to_string(),
         format!("{about}{:.4}", option.price),
         format!("{:.2}", option.work),
-        format!("{:.5}", f64::from(option.nodes) * option.price / option.work),
+        format!(
+            "{:.5}",
+            option.terms.cost.unwrap_or(f64::from(option.nodes) * option.price / option.work)
+        ),
         format!("{:.0}%", option.risk * 100.0),
         format!("{:.5}", option.expected_cost),
     ]

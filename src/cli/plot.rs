@@ -3,7 +3,7 @@
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
-use spot_expander_core::model::{CapacityType, sanitize};
+use spot_expander_core::model::sanitize;
 use spot_expander_core::sim::{Record, SLICES, Site, Slice, Summary};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -21,7 +21,8 @@ const COLOURS: [RGBColor; 9] = [
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
-    RGBColor(0, 0, 0), RGBColor(240, 228, 66),
+    RGBColor(0, 0, 0),
+    RGBColor(240, 228, 66),
 ];
 const TITLE: (&str, u32) = ("sans-serif", 18);
 const LABEL: (&str, u32) = ("sans-serif", 15);

@@ -18,7 +18,19 @@ use super::plot;
 use crate::config;
 use crate::config::{scenario, traces};
 
-const HEADER: [&str; 11] = ["POLICY", "FAILOVER P50", "P95", "WAIT MEAN", "P95", "PENDING", "LOSS", "COST", "SPOT", "NODES", "FAILED"];
+const HEADER: [&str; 11] = [
+    "POLICY",
+    "FAILOVER P50",
+    "P95",
+    "WAIT MEAN",
+    "P95",
+    "PENDING",
+    "LOSS",
+    "COST",
+    "SPOT",
+    "NODES",
+    "FAILED",
+];
 const LEGEND: &str = "FAILOVER runs from a scale-up's first resize to the first that can launch. WAIT is a pod's time \
     without a node, and PENDING the sum of those times. LOSS is the largest share of running pods that was interrupted \
     within five minutes. SPOT is the share of node hours. NODES counts those launched, and FAILED the resizes that fell short.";
@@ -59,8 +71,12 @@ impl Simulate {
     pub fn run(self) -> anyhow::Result<()> {
         let settings = config::load(self.config.as_deref())?;
         let (scenario, assumed) = match (&self.traces, &self.scenario) {
-            (Some(dir), _) => traces::load(dir, self.seed).map(|(all, assumed)| (all, Some(assumed)))?,
-            (None, file) => (scenario::load(file.as_deref())?, file.is_none().then(|| MADE_UP.into())),
+            (Some(dir), _) => {
+                traces::load(dir, self.seed).map(|(all, assumed)| (all, Some(assumed)))?
+            }
+            (None, file) => {
+                (scenario::load(file.as_deref())?, file.is_none().then(|| MADE_UP.into()))
+            }
         };
         let policies =
             if self.policy.is_empty() { &Policy::usual(&settings) } else { &self.policy };
@@ -92,26 +108,25 @@ impl Simulate {
         }
         Ok(printed?)
     }
-
-    }
+}
 
 fn report(scenario: &Scenario, assumed: Option<&str>, summaries: &[Summary]) -> Vec<String> {
-        let sites = scenario.sites.iter().map(|site| {
-            let days = site.duration.as_secs_f64() / 86_400.0;
-            format!("{} ({}, {days:.1} days)", site.name, counted(site.groups.len(), "group"))
-        });
-        let sites = sites.collect::<Vec<_>>().join(", ");
-        let model = format!("a model of cluster-autoscaler 1.{}", scenario.release.0);
-        let mut lines = wrapped("", &format!("Simulated {sites}, under {model}."));
-        lines.extend(assumed.into_iter().flat_map(|assumed| wrapped("", assumed)));
+    let sites = scenario.sites.iter().map(|site| {
+        let days = site.duration.as_secs_f64() / 86_400.0;
+        format!("{} ({}, {days:.1} days)", site.name, counted(site.groups.len(), "group"))
+    });
+    let sites = sites.collect::<Vec<_>>().join(", ");
+    let model = format!("a model of cluster-autoscaler 1.{}", scenario.release.0);
+    let mut lines = wrapped("", &format!("Simulated {sites}, under {model}."));
+    lines.extend(assumed.into_iter().flat_map(|assumed| wrapped("", assumed)));
 
-        let rows = summaries.iter().map(|summary| (row(summary), Vec::new()));
-        let handover = summaries.iter().find(|one| one.policy == Policy::Handover);
-        let trades = summaries.iter().filter_map(|one| trade(one, handover?));
-        let trades = trades.flat_map(|text| wrapped("", &text)).collect();
-        let mut parts = vec![lines, table(HEADER, rows), trades, wrapped("", LEGEND)];
-        parts.retain(|part| !part.is_empty());
-        parts.join(&String::new())
+    let rows = summaries.iter().map(|summary| (row(summary), Vec::new()));
+    let handover = summaries.iter().find(|one| one.policy == Policy::Handover);
+    let trades = summaries.iter().filter_map(|one| trade(one, handover?));
+    let trades = trades.flat_map(|text| wrapped("", &text)).collect();
+    let mut parts = vec![lines, table(HEADER, rows), trades, wrapped("", LEGEND)];
+    parts.retain(|part| !part.is_empty());
+    parts.join(&String::new())
 }
 
 /// What an opt-in feature gains and costs.
@@ -143,7 +158,9 @@ fn row(summary: &Summary) -> [String; 11] {
         seconds(summary.p50_failover_s),
         seconds(summary.p95_failover_s),
         seconds(summary.mean_wait_s),
-        seconds(summary.p95_wait_s), format!("{:.0}h", summary.pending_pod_hours), format!("{:.0}%", summary.worst_five_minute_loss * 100.0),
+        seconds(summary.p95_wait_s),
+        format!("{:.0}h", summary.pending_pod_hours),
+        format!("{:.0}%", summary.worst_five_minute_loss * 100.0),
         format!("{:.2}", summary.cost),
         format!("{:.1}%", summary.spot_share * 100.0),
         summary.nodes_launched.to_string(),

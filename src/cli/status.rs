@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use spot_expander_core::model::{TimestampExt, brief};
-use spot_expander_core::pick::Basis;
+use spot_expander_core::pick::{Basis, CommitmentUse};
 use spot_expander_core::rebalance::Floor;
 use spot_expander_core::settings::HandoverMode;
 
@@ -13,13 +13,14 @@ use crate::admin::nodes::Plan;
 pub const ROUTE: &str = "/v1/groups";
 
 pub fn render(status: Status, now: Timestamp) -> Vec<String> {
-    let Status { groups, problems, handover, plan } = status;
+    let Status { groups, problems, commitments, handover, plan } = status;
     let header = ["GROUP", "PURCHASE", "NODES", "PRICE/H", "PRICED", "VERDICT", "FOR UP TO"];
     let mut lines = table(header, groups.iter().map(|group| (row(group, now), notes(group, now))));
     if groups.is_empty() {
         lines = vec!["No group has been read yet.".into()];
     }
-    for part in plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)]) {
+    let planned = plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)]);
+    for part in [prepaid(&commitments)].into_iter().chain(planned) {
         lines.extend(part.first().map(|_| String::new()).into_iter().chain(part));
     }
     for problem in problems {
@@ -69,6 +70,17 @@ fn row(group: &Group, now: Timestamp) -> [String; 7] {
         group.verdict.clone(),
         group.backoff_until.map(|until| brief(until.after(now))).unwrap_or_default(),
     ]
+}
+
+fn prepaid(commitments: &[CommitmentUse]) -> Vec<String> {
+    let rows = commitments.iter().map(|one| {
+        let amounts = [one.amount, one.used, one.amount - one.used];
+        let [amount, used, idle] =
+            amounts.map(|amount| ((amount * 1000.0).round() / 1000.0).abs().to_string());
+        let note = one.groups.is_empty().then(|| "it covers no on-demand group".into());
+        ([one.name.clone(), one.unit.to_string(), amount, used, idle], Vec::from_iter(note))
+    });
+    table(["COMMITMENT", "IN", "AMOUNT", "USED", "IDLE"], rows)
 }
 
 fn drains(plan: &Plan) -> Vec<String> {

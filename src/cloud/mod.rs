@@ -27,7 +27,7 @@ use jiff::Timestamp;
 use spot_expander_core::handover::Raise;
 use spot_expander_core::model::{
     CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, Launched, NodeGroup, Os,
-    PriceKey, Zone,
+    PriceKey, Reservation, Zone,
 };
 use spot_expander_core::settings::WritePermit;
 
@@ -74,6 +74,11 @@ pub trait Cloud: Send + Sync {
     /// How likely a spot launch is to succeed, from 0 to 1, where the cloud has a view worth taking.
     async fn availability(&self, _group: &NodeGroup) -> ApiResult<Option<f64>> {
         Ok(None)
+    }
+
+    /// The capacity that the account has reserved, where that is paid for while it is unused.
+    async fn reservations(&self) -> ApiResult<Vec<Reservation>> {
+        Ok(Vec::new())
     }
 
     /// `None` where hand-over would gain nothing.

@@ -1,15 +1,15 @@
 //! The YAML file. Every key is optional, and an unknown one is an error.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use spot_expander_core::model::{CapacityType, FailureClass, Timing, brief, sanitize};
-use spot_expander_core::settings::{Adjustment, PriceRule, Selector, Settings, Tier};
+use spot_expander_core::model::{FailureClass, Timing, brief, sanitize};
+use spot_expander_core::settings::Settings;
 
 use super::nodes::{DecayKeys, RebalanceKeys, decay_sets};
-use super::values::{Count, Percent, Price, Regex, Span};
+use super::ranking::{CommitmentKeys, OverrideKeys, PriceKeys, SpreadKeys, TierKeys, commitments};
+use super::values::{Count, Percent, Span};
 use super::yaml;
 use super::yaml::{OrEmpty, each_located, located};
 
@@ -32,6 +32,10 @@ struct Root {
     availability_weight: Option<Percent>,
     #[serde(with = "OrEmpty")]
     prices: PriceKeys,
+    #[serde(with = "OrEmpty")]
+    commitments: Vec<Spanned<CommitmentKeys>>,
+    #[serde(with = "OrEmpty")]
+    spread: SpreadKeys,
     #[serde(with = "OrEmpty")]
     tiers: Vec<Spanned<TierKeys>>,
     #[serde(with = "OrEmpty")]
@@ -73,36 +77,6 @@ struct BudgetKeys {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct PriceKeys {
-    ceiling: Option<Price>,
-    #[serde(with = "OrEmpty")]
-    overrides: Vec<Spanned<OverrideKeys>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct OverrideKeys {
-    groups: Option<Regex>,
-    #[serde(default, with = "OrEmpty")]
-    labels: BTreeMap<String, String>,
-    instance_types: Option<Regex>,
-    purchase: Option<CapacityType>,
-    hourly: Option<Price>,
-    discount: Option<Percent>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct TierKeys {
-    groups: Option<Regex>,
-    #[serde(default, with = "OrEmpty")]
-    labels: BTreeMap<String, String>,
-    limit: Option<Span>,
-    wait_for_spot: Option<Span>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct PollingKeys {
     groups: Option<Span>,
@@ -140,7 +114,6 @@ fn parse(text: &str) -> Result<Settings, String> {
     for (setting, span) in [
         (&mut settings.half_life, backoff.half_life),
         (&mut settings.forget_after, backoff.forget_after),
-        (&mut settings.wait, budget.wait),
         (&mut settings.launch_timeout, root.launch_timeout),
         (&mut settings.handover.request_age, handover.request_age),
         (&mut settings.polling.groups, polling.groups),
@@ -163,19 +136,22 @@ fn parse(text: &str) -> Result<Settings, String> {
         }
     }
     for (setting, count) in [
-        (&mut settings.attempts, budget.attempts),
-        (&mut settings.handover.attempts, handover.attempts),
         (&mut settings.handover.nodes_per_hour, handover.nodes_per_hour),
         (&mut settings.handover.lingering_nodes, handover.lingering_nodes),
     ] {
         *setting = count.map_or(*setting, |count| count.0);
     }
+    settings.attempts = budget.attempts.map(|count| count.0);
+    settings.handover.attempts = handover.attempts.map(|count| count.0);
+    settings.wait = budget.wait.map(|span| span.0);
     settings.tie_tolerance = root.tie_tolerance.map_or(settings.tie_tolerance, |percent| percent.0);
     settings.availability_weight = root.availability_weight.map_or(0.0, |percent| percent.0);
     settings.handover.launch_instances =
         handover.launch_instances.unwrap_or(settings.handover.launch_instances);
     settings.ceiling = prices.ceiling.map(|price| price.0);
     settings.price_rules = each_located(prices.overrides, OverrideKeys::rule)?;
+    settings.commitments = commitments(root.commitments)?;
+    settings.spread = root.spread.over(settings.spread);
     settings.tiers = each_located(root.tiers, TierKeys::tier)?;
     if let Some(keys) = root.rebalance {
         settings.rebalance = located(keys, RebalanceKeys::settings)?;
@@ -200,35 +176,6 @@ impl TimingKeys {
     }
 }
 
-impl OverrideKeys {
-    fn rule(self) -> Result<PriceRule, String> {
-        let adjustment = match (self.hourly, self.discount) {
-            (Some(Price(hourly)), None) => Adjustment::Hourly(hourly),
-            (None, Some(Percent(off))) => Adjustment::Discount(off),
-            _ => return Err("a price override needs exactly one of `hourly` and `discount`".into()),
-        };
-        Ok(PriceRule {
-            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
-            instance_types: self.instance_types.map(|regex| regex.0),
-            market: self.purchase,
-            adjustment,
-        })
-    }
-}
-
-impl TierKeys {
-    fn tier(self) -> Result<Tier, String> {
-        if self.groups.is_none() && self.labels.is_empty() {
-            return Err("a tier needs `groups` or `labels` to select by".into());
-        }
-        Ok(Tier {
-            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
-            limit: self.limit.map(|span| span.0),
-            wait_for_spot: self.wait_for_spot.map(|span| span.0),
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -249,7 +196,7 @@ mod tests {
     #[test]
     fn a_file_as_people_save_it_gives_the_same_settings() {
         let clean = parse("budget:\n  wait: 90s\n").unwrap();
-        assert_eq!(clean.wait, Duration::from_secs(90));
+        assert_eq!(clean.wait, Some(Duration::from_secs(90)));
         for typed in [
             "\u{feff}budget:\r\n  wait: 1m30s\r\n",
             "---\n# ours\nbudget: {wait: '1m 30s'}  \n\n",
@@ -279,6 +226,14 @@ mod tests {
             ("prices:\n  ceiling: 0,5", 2, "amount per hour"),
             ("prices:\n  overrides:\n    - groups: a", 3, "exactly one"),
             ("prices:\n  overrides:\n    - {purchase: reserved, hourly: 1}", 3, "on-demand"),
+            ("commitments:\n  - {name: a}", 2, "exactly one"),
+            ("commitments:\n  - {name: a, nodes: 1, vcpus: 4}", 2, "exactly one"),
+            (
+                "commitments:\n  - {name: a, nodes: 1}\n  - {name: a, hourly: 2}",
+                3,
+                "two commitments",
+            ),
+            ("spread:\n  maxPoolShare: 0%", 2, "above 0%"),
             ("tiers:\n  - groups: '*spot*'", 2, "spot-.*"),
             ("tiers:\n  - groups: a\n  - limit: 1m", 3, "`groups` or `labels`"),
             ("backoff:\n  quota: {initial: 1h, max: 5m}", 2, "1h or more"),

@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod nodes;
+mod ranking;
 pub mod scenario;
 pub mod traces;
 mod values;

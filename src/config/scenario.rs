@@ -9,7 +9,9 @@ use serde_saphyr::Spanned;
 use spot_expander_core::model::{
     CAPACITY_TYPE, CapacityType, INSTANCE_TYPE_LABEL, Pool, Release, parse_duration, sanitize,
 };
-use spot_expander_core::sim::{Delays, Demand, Group, Jobs, Offering, Outage, Outages, Scenario, Site};
+use spot_expander_core::sim::{
+    Delays, Demand, Group, Jobs, Offering, Outage, Outages, Scenario, Site,
+};
 
 use super::values::{Count, Percent, Price, Span};
 use super::yaml;
@@ -52,9 +54,9 @@ struct Root {
     autoscaler_version: Option<Spanned<String>>,
     boot_time: Option<Span>,
     interruptions: Option<bool>,
- restart_cost: Option<Time>,
- price_drift: Option<Percent>,
- balance_similar_node_groups: Option<bool>,
+    restart_cost: Option<Time>,
+    price_drift: Option<Percent>,
+    balance_similar_node_groups: Option<bool>,
     groups: Vec<Spanned<GroupKeys>>,
     demand: Spanned<DemandKeys>,
 }
@@ -66,8 +68,10 @@ struct GroupKeys {
     purchase: CapacityType,
     r#type: Option<String>,
     zone: Option<String>,
- #[serde(default, with = "OrEmpty")] types: Vec<String>,
- #[serde(default, with = "OrEmpty")] zones: Vec<String>,
+    #[serde(default, with = "OrEmpty")]
+    types: Vec<String>,
+    #[serde(default, with = "OrEmpty")]
+    zones: Vec<String>,
     price: Price,
     pods_per_node: Option<Count>,
     max_size: Option<Count>,
@@ -81,7 +85,8 @@ struct GroupKeys {
 struct OutageKeys {
     from: Time,
     r#for: Time,
- #[serde(default)] room: u32,
+    #[serde(default)]
+    room: u32,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -97,7 +102,8 @@ struct DemandKeys {
     jobs: Option<JobKeys>,
     #[serde(default, with = "OrEmpty")]
     levels: Vec<LevelKeys>,
- #[serde(default, with = "OrEmpty")] pod_sizes: Vec<Count>,
+    #[serde(default, with = "OrEmpty")]
+    pod_sizes: Vec<Count>,
 }
 
 #[derive(Deserialize)]
@@ -149,7 +155,11 @@ impl Root {
         let mut prices = BTreeMap::new();
         for (group, _) in &groups {
             let mut offerings = group.offerings.iter();
-            if offerings.any(|one| prices.insert(&one.pool, one.price).is_some_and(|other| other.total_cmp(&one.price).is_ne())) {
+            if offerings.any(|one| {
+                prices
+                    .insert(&one.pool, one.price)
+                    .is_some_and(|other| other.total_cmp(&one.price).is_ne())
+            }) {
                 return Err(format!(
                     "{} has the purchase, type and zone of another group, but not its price",
                     group.id
@@ -163,8 +173,15 @@ impl Root {
             sites: vec![Site { name: "the scenario".into(), duration, groups }],
             demand: located(self.demand, |keys| keys.demand(duration, largest))?,
             release: release.transpose()?.unwrap_or(Release::LATEST),
-            delays: Delays { boot: self.boot_time.map_or(delays.boot, |span| span.0), restart: self.restart_cost.map_or(delays.restart, |time| time.0), ..delays },
-            interrupts: self.interruptions.unwrap_or(true), lingers: false, balances: self.balance_similar_node_groups.unwrap_or(false), price_drift: self.price_drift.map_or(0.0, |percent| percent.0),
+            delays: Delays {
+                boot: self.boot_time.map_or(delays.boot, |span| span.0),
+                restart: self.restart_cost.map_or(delays.restart, |time| time.0),
+                ..delays
+            },
+            interrupts: self.interruptions.unwrap_or(true),
+            lingers: false,
+            balances: self.balance_similar_node_groups.unwrap_or(false),
+            price_drift: self.price_drift.map_or(0.0, |percent| percent.0),
         })
     }
 }
@@ -173,7 +190,8 @@ impl GroupKeys {
     fn group(self, duration: Duration) -> Result<(Group, Outages), String> {
         let types = one_or_more("type", self.r#type, self.types, &self.name)?;
         let zones = one_or_more("zone", self.zone, self.zones, "a")?;
-        let (pools, random) = (types.len() * zones.len(), self.random_outages.map(|keys| (keys.up.0, keys.down.0)));
+        let (pools, random) =
+            (types.len() * zones.len(), self.random_outages.map(|keys| (keys.up.0, keys.down.0)));
         let outages = |(up, down)| duration.div_duration_f64(up + down) * pools as f64;
         if pools > MAX_POOLS {
             return Err(format!("`types` and `zones` come to more than {MAX_POOLS} pools"));
@@ -186,19 +204,31 @@ impl GroupKeys {
             price,
         };
         let mut group = Group::new(&self.name, market, "", "", price);
-        group.offerings = types.iter().flat_map(|kind| zones.iter().map(|zone| offering(kind, zone))).collect();
-        let labels = [(INSTANCE_TYPE_LABEL, group.pool().instance_type.as_ref()), (CAPACITY_TYPE, market.into())];
+        group.offerings =
+            types.iter().flat_map(|kind| zones.iter().map(|zone| offering(kind, zone))).collect();
+        let labels = [
+            (INSTANCE_TYPE_LABEL, group.pool().instance_type.as_ref()),
+            (CAPACITY_TYPE, market.into()),
+        ];
         group.labels = labels.map(|(key, value)| (key.into(), value.into())).into();
         group.pods_per_node =
             self.pods_per_node.map_or(group.pods_per_node, |count| count.0.min(1000));
         group.launches_directly = true;
         group.max = self.max_size.map_or(10_000, |count| count.0.min(100_000));
-        let outage = |keys: &OutageKeys| Outage { during: keys.from.0..keys.from.0 + keys.r#for.0, room: keys.room };
+        let outage = |keys: &OutageKeys| Outage {
+            during: keys.from.0..keys.from.0 + keys.r#for.0,
+            room: keys.room,
+        };
         Ok((group, Outages { fixed: self.outages.iter().map(outage).collect(), random }))
     }
 }
 
-fn one_or_more(key: &str, one: Option<String>, more: Vec<String>, default: &str) -> Result<BTreeSet<String>, String> {
+fn one_or_more(
+    key: &str,
+    one: Option<String>,
+    more: Vec<String>,
+    default: &str,
+) -> Result<BTreeSet<String>, String> {
     match one {
         _ if more.is_empty() => Ok([one.unwrap_or(default.into())].into()),
         Some(_) => Err(format!("give `{key}` or `{key}s`, but not both")),
@@ -229,7 +259,9 @@ impl DemandKeys {
         if jobs.is_none() && levels.is_empty() {
             Err("`demand` needs `jobs` or `levels`".into())
         } else if let Some(size) = pod_sizes.iter().find(|size| **size > largest) {
-            Err(format!("a pod of size {size} fits no node: the largest `podsPerNode` is {largest}"))
+            Err(format!(
+                "a pod of size {size} fits no node: the largest `podsPerNode` is {largest}"
+            ))
         } else if at_once > MAX_PODS.0 || steady().sum::<f64>() + arriving(duration) > MAX_PODS.1 {
             Err(format!(
                 "`demand` could come to more than {} pods at once, or {} in all",

@@ -18,12 +18,13 @@ use super::yaml::read_up_to;
 
 const ASSUMED: &str = "Assumed: every machine runs one pod and costs 1 an hour on demand, or 0.30 to 0.40 on spot, \
     by the seed. In each region, on average, a job of 1 to 4 pods arrives every 30 minutes and runs for 2 hours, and \
-    another arrives every 12 hours and runs for 2 days. A pod that loses its node does 5 minutes of its work again.";
-const COUNTS: &str = "These traces count machines. A pool has room for that many, and loses those beyond it.";
+    another arrives every 3 hours and runs for 12. A pod that loses its node does 5 minutes of its work again.";
+const COUNTS: &str =
+    "These traces count machines. A pool has room for that many, and loses those beyond it.";
 const YES_OR_NO: &str = "These traces say only yes or no. At 1 a pool has room for any number of machines, and at 0 it loses all.";
 const JOBS: [Jobs; 2] = [
     Jobs { every: Duration::from_mins(30), most_pods: 4, run_for: Duration::from_hours(2) },
-    Jobs { every: Duration::from_hours(12), most_pods: 4, run_for: Duration::from_hours(48) },
+    Jobs { every: Duration::from_hours(3), most_pods: 4, run_for: Duration::from_hours(12) },
 ];
 const RESTART_COST: Duration = Duration::from_mins(5);
 
@@ -95,11 +96,14 @@ impl Trace {
         let text = read_up_to(file, ByteSize::mib(64))?;
         let trace: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|error| error.to_string())?;
-        let is_no_count = |(_, machines): &(usize, &f64)| **machines < 0.0 || machines.fract() > 0.0;
+        let is_no_count =
+            |(_, machines): &(usize, &f64)| **machines < 0.0 || machines.fract() > 0.0;
         if !(1.0..=86_400.0).contains(&trace.metadata.gap_seconds) {
             Err("metadata.gap_seconds must be from 1 to 86400".into())
         } else if let Some((tick, value)) = trace.data.iter().enumerate().find(is_no_count) {
-            Err(format!("data[{tick}] is {value}, but must be a whole number of machines, or 0 for no and 1 for yes"))
+            Err(format!(
+                "data[{tick}] is {value}, but must be a whole number of machines, or 0 for no and 1 for yes"
+            ))
         } else if trace.data.is_empty() || trace.at(trace.data.len()) > LONGEST {
             Err("data must cover from one tick to 400 days".into())
         } else {

@@ -36,6 +36,10 @@ scalar!(Percent(f64), |text| parse_percent(text).ok_or_else(|| {
     format!("{text:?} is not a percentage: write one from 0% to 100%, with the sign")
 }));
 
+scalar!(Share(f64), |text| parse_percent(text).filter(|share| *share > 0.0).ok_or_else(|| {
+    format!("{text:?} is not a share: write a percentage above 0% and up to 100%, with the sign")
+}));
+
 scalar!(Regex(Pattern), |text| Pattern::new(text).map_err(|error| {
     let error = error.to_string();
     let cause = error.rsplit("error: ").next().unwrap_or_default();

@@ -10,7 +10,7 @@ use spot_expander_core::engine::Engine;
 use spot_expander_core::model::GroupId;
 use tokio::time::{sleep, timeout};
 
-use super::{Poller, availability};
+use super::{Poller, availability, reservations};
 use crate::cloud::Cloud;
 use crate::store::Store;
 
@@ -102,6 +102,7 @@ pub async fn read_once(poller: Arc<Poller>, named: &[GroupId]) {
     poller.discover().await.ok();
     poller.read_groups(named).await.ok();
     poller.read_histories(&poller.store.read(Engine::failures_unread)).await;
+    reservations::read(&poller).await;
     availability::ask_next(&poller, &mut HashMap::new()).await;
     poller.read_prices().await;
 }

@@ -17,5 +17,6 @@ pub mod publish;
 mod rate_limiter;
 pub mod rebalance;
 pub mod reload;
+pub mod reservations;
 
 pub use poller::Poller;

@@ -76,7 +76,7 @@ impl Case {
                 [Priority, PriorityTuned, Rank, Handover].map(|strategy| case(strategy, shape)),
             );
         }
-        cases.push(case(Published, (12, Twist::None)));
+        cases.extend([case(Published, (12, Twist::None)), case(Rank, (12, Twist::Busy))]);
         cases.push(Self { sizes_only: true, ..case(Handover, (12, Twist::None)) });
         for shape in [
             (12, Twist::MorePods),
@@ -158,7 +158,7 @@ impl Case {
                 false,
             ) => 15.0,
             (Strategy::Handover, ..) => 35.0,
-            (Strategy::Rank | Strategy::Published, ..) if self.dry > 1 => 150.0,
+            (Strategy::Rank | Strategy::Published, ..) if self.dry > 1 => 200.0,
             _ => return None,
         };
         let is_right = |group: &str| match self.twist {

@@ -25,7 +25,7 @@ async fn a_failure_from_before_we_started_counts_on_the_first_request() {
 }
 
 #[tokio::test]
-async fn a_dozen_dry_groups_cost_two_attempts() {
+async fn a_dozen_dry_groups_cost_three_attempts() {
     let mut names: Vec<_> = (0..12).map(|n| format!("spot-{n}")).collect();
     let dry = names
         .iter()
@@ -34,13 +34,13 @@ async fn a_dozen_dry_groups_cost_two_attempts() {
     let aws = beside_on_demand(dry).await;
     let sidecar = Sidecar::on(&aws).await;
     names.push("od".into());
-    for attempt in ["spot-0", "spot-1"] {
+    for attempt in ["spot-0", "spot-1", "spot-2"] {
         assert_eq!(sidecar.ask(&offer(&names)).await, [attempt]);
         aws.resize(attempt, 2);
         sidecar.until_group(attempt, "verdict", "backed-off").await;
     }
     assert_eq!(sidecar.ask(&offer(&names)).await, ["od"]);
-    assert_eq!(sidecar.ask(&offer(&names).pods(10..14)).await, ["spot-2"]);
+    assert_eq!(sidecar.ask(&offer(&names).pods(10..14)).await, ["spot-3"]);
 }
 
 #[tokio::test]

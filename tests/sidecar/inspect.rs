@@ -143,7 +143,7 @@ async fn the_manual_shows_what_status_explain_and_doctor_print() {
     sidecar.priced("on-demand").await;
     sidecar.priced("spot-b").await;
     sidecar.ask(&offer(&["spot-a", "spot-b", "on-demand"])).await;
-    let passing = Regex::new(r"\b(\d+m )?\d+[ms]\b|[1-9]\d% [\d.]+").unwrap();
+    let passing = Regex::new(r"\b(\d+m )?\d+[ms]\b|[1-9]\d%( 0\.\d+)?").unwrap();
     let timeless = |text: &str| {
         passing.replace_all(&text.split_whitespace().collect::<Vec<_>>().join(" "), "").into_owned()
     };

@@ -24,6 +24,8 @@ mod inspect;
 mod lifecycle;
 #[cfg(feature = "aws")]
 mod operating;
+#[cfg(feature = "aws")]
+mod prepaid;
 mod simulate;
 #[cfg(feature = "aws")]
 mod wire;

@@ -40,7 +40,10 @@ fn trace(data: &[u32]) -> String {
 fn one_dry_group_costs_the_autoscaler_a_minute_us_seconds_and_the_oracle_nothing() {
     let all = figures(&[("s.yaml", OUTAGE)], "s.yaml");
     let names: Vec<_> = all.iter().map(|one| one["policy"].as_str().unwrap()).collect();
-    assert_eq!(names, ["random", "priority", "priority-tuned", "rank", "handover", "oracle"]);
+    assert_eq!(
+        names,
+        ["random", "priority", "priority-tuned", "rank", "handover", "oracle", "least-waste"]
+    );
     for (one, (failover, failed)) in
         all[1..].iter().zip([(60.0, 1), (60.0, 1), (60.0, 1), (6.0, 1), (0.0, 0)])
     {
@@ -82,6 +85,82 @@ fn regions_are_separate_clusters_and_their_results_are_pooled() {
 }
 
 #[test]
+fn a_fall_in_room_takes_only_some_machines_and_a_launch_fills_only_what_is_left() {
+    let scenario = OUTAGE
+        .replace("from: 0s, for: 1d", "from: 5h, for: 1d, room: 3")
+        .replace("pods: 4", "pods: 8");
+    let one = &figures(&[("s.yaml", &scenario)], "s.yaml --policy priority")[0];
+    assert_eq!(
+        [&one["interrupted_pods"], &one["worst_five_minute_loss"]],
+        [&json!(2), &json!(0.25)]
+    );
+
+    let from_the_start = scenario.replace("from: 5h", "from: 0s");
+    let one = &figures(&[("s.yaml", &from_the_start)], "s.yaml --policy priority")[0];
+    assert!((one["spot_share"].as_f64().unwrap() - 0.75).abs() < 0.001, "{one}");
+    // Six pods wait 50 s for their nodes, and two a minute more.
+    assert!((one["pending_pod_hours"].as_f64().unwrap() * 3600.0 - 520.0).abs() < 1e-6, "{one}");
+}
+
+#[test]
+fn a_trace_that_counts_machines_limits_a_pool_and_one_that_says_yes_does_not() {
+    for (machines, said, share) in
+        [(1, "only yes or no", 0.99..1.01), (2, "count machines", 0.05..0.2)]
+    {
+        let files = [("us-east-1a_v100_1.json", &*trace(&[machines; 200]))];
+        assert_says(text(&simulate(&files, "--traces . --policy oracle").0.stdout), &[said]);
+        assert!(share.contains(
+            &figures(&files, "--traces . --policy oracle")[0]["spot_share"].as_f64().unwrap()
+        ));
+    }
+}
+
+#[test]
+fn work_that_is_done_again_is_paid_for() {
+    let cost = |restart: &str| {
+        let scenario = format!(
+            "duration: 20d\nrestartCost: {restart}\ndemand: {{jobs: {{every: 10m, maxPods: 4, runFor: 2h}}}}
+groups: [{{name: spot, purchase: spot, price: 1, podsPerNode: 1, randomOutages: {{up: 2h, down: 1s}}}}]"
+        );
+        figures(&[("s.yaml", &scenario)], "s.yaml --policy priority")[0]["cost"].as_f64().unwrap()
+    };
+    // A quarter of an hour in every two, or less for a pod that has only just started.
+    assert!((1.06..1.14).contains(&(cost("15m") / cost("0s"))));
+}
+
+#[test]
+fn an_under_used_node_is_removed_once_its_pods_fit_elsewhere() {
+    let scenario = "duration: 10h
+groups: [{name: od, purchase: on-demand, price: 1, podsPerNode: 8}]
+demand: {podSizes: [3], jobs: {every: 10m, maxPods: 2, runFor: 2h}}";
+    let evictions = |scenario: &str| {
+        figures(&[("s.yaml", scenario)], "s.yaml --policy least-waste")[0]["evictions"]
+            .as_u64()
+            .unwrap()
+    };
+    assert!(evictions(scenario) > 0 && evictions(&scenario.replace("[3]", "[4]")) == 0);
+}
+
+/// The cost and the worst loss of the second policy, over those of the first.
+fn against_priority(scenario: &str, policy: &str) -> [f64; 2] {
+    let month = fs::read_to_string(manifests::path("docs/scenarios").join(scenario)).unwrap();
+    let both = figures(
+        &[("s.yaml", &month.replace("30d", "10d"))],
+        &format!("s.yaml --policy priority,{policy}"),
+    );
+    ["cost", "worst_five_minute_loss"]
+        .map(|key| both[1][key].as_f64().unwrap() / both[0][key].as_f64().unwrap())
+}
+
+#[test]
+fn ranking_follows_prices_spreads_over_like_pools_and_costs_long_lived_pods_nothing() {
+    assert!(against_priority("moving-prices.yaml", "rank")[0] < 0.99);
+    assert!(against_priority("long-lived.yaml", "rank")[0] < 1.01);
+    let [cost, loss] = against_priority("six-pools.yaml", "rank");
+    assert!(cost < 1.03 && loss <= 0.5, "{cost} {loss}");
+}
+
+#[test]
 fn a_malformed_file_is_named_with_its_cause() {
     let scenario = |from, to| ("s.yaml", OUTAGE.replace(from, to), "s.yaml");
     let traced = |content: &str| ("us-east-1a_v100.json", content.to_owned(), "--traces .");
@@ -92,6 +171,9 @@ fn a_malformed_file_is_named_with_its_cause() {
         (scenario("pods: 4", "pods: 4000000"), "more than 10000 pods"),
         (traced("{\"data\": [1, 0"), "EOF"),
         (traced("{\"data\": [1]}"), "missing field `metadata`"),
+        (traced(&trace(&[1, 9]).replace('9', "0.9")), "data[1] is 0.9"),
+        (scenario("levels", "podSizes: [3]\n  levels"), "size 3 fits no node"),
+        (scenario("name: od", "name: od, zone: a, zones: [b]"), "not both"),
         (traced(&trace(&[])), "from one tick"),
         (traced(&trace(&[1]).replace("3600", "0")), "gap_seconds"),
         (("notes.json", trace(&[1]), "--traces ."), "ZONE_TYPE.json"),
@@ -141,8 +223,10 @@ fn returning_evicts_each_pod_once_and_saves_from_the_end_of_the_grace_period_on(
 
 #[test]
 fn over_the_lunch_dip_decay_keeps_the_nodes_that_its_curve_says() {
-    let dip = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/scenarios/lunch-dip.yaml"))
-        .unwrap();
+    let dip = fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/scenarios/lunch-dip.yaml"),
+    )
+    .unwrap();
     let (output, _) = simulate(&[("s.yaml", &dip)], "s.yaml --policy handover,decay");
     // What is gone after 45 minutes was released by minute 35: 50 × 2^(−35/60) leaves 34 of 50, not 15.
     assert_says(text(&output.stdout), &["decay avoids 19 of 85 launches for an extra cost of"]);

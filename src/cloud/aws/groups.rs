@@ -8,12 +8,13 @@ use aws_sdk_autoscaling::types::{
     LaunchTemplateSpecification,
 };
 use spot_expander_core::model::{
-    Choice, HourlyPrice, InstanceId, InstanceTypeInfo, Launch, NodeGroup, Os, Purchase, Size, Tags,
+    Choice, HourlyPrice, InstanceId, InstanceTypeInfo, Launch, NodeGroup, Os, Purchase,
+    ReservationPreference, Size, Tags,
 };
 
 use super::api::Api;
-use super::requirements;
 use super::templates::{Source, Template, Templates};
+use super::{requirements, reservations};
 use crate::cloud::naming::aws::machine;
 use crate::telemetry::ApiResult;
 
@@ -192,7 +193,12 @@ async fn launch(api: &Api, templates: &Templates, group: &AutoScalingGroup) -> O
         group.tags().iter().any(|tag| tag.key() == Some(OS_TAG) && tag.value() == Some("windows"));
     // As for the type, cluster-autoscaler expects the first override.
     let first = overrides.first().and_then(|entry| templates.get(&own_source(entry)?));
-    let image = first.or(template).and_then(|template| templates.image(&template));
+    let template = first.or(template);
+    // A template that we can't read may well rule reservations out.
+    let unknown = ReservationPreference::Targeted(Vec::new());
+    let of_template = template.as_ref().map_or(unknown, |template| template.reservations.clone());
+    launch.reservations = reservations::of_group(group).unwrap_or(of_template);
+    let image = template.and_then(|template| templates.image(&template));
     launch.os =
         image.map_or(if tagged_windows { Os::Windows } else { Os::Linux }, |image| image.os);
     Some(launch)

@@ -8,6 +8,7 @@ mod groups;
 mod prices;
 mod queue;
 mod requirements;
+mod reservations;
 mod scaler;
 mod templates;
 
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use spot_expander_core::model::{CapacityType, GroupId, NodeGroup};
+use spot_expander_core::model::{CapacityType, GroupId, NodeGroup, Reservation};
 use spot_expander_core::settings::WritePermit;
 
 use self::activities::Activities;
@@ -84,6 +85,10 @@ impl Cloud for Aws {
 
     async fn availability(&self, group: &NodeGroup) -> ApiResult<Option<f64>> {
         availability::score(&self.api, group).await
+    }
+
+    async fn reservations(&self) -> ApiResult<Vec<Reservation>> {
+        reservations::read(&self.api).await
     }
 
     fn scaler(&self, _: WritePermit) -> Option<&dyn Scaler> {

@@ -10,11 +10,11 @@ use aws_sdk_ec2::types::{
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use spot_expander_core::model::{CallOutcome, HourlyPrice, Os};
+use spot_expander_core::model::{CallOutcome, HourlyPrice, Os, ReservationPreference};
 
 use super::api::{Api, fault};
-use super::requirements;
 use super::requirements::{Expansions, Image};
+use super::{requirements, reservations};
 use crate::telemetry::ApiResult;
 
 const AT_ONCE: usize = 8;
@@ -36,6 +36,7 @@ pub struct Template {
     pub requirements: Option<InstanceRequirementsRequest>,
     pub spot: bool,
     pub price_cap: Option<HourlyPrice>,
+    pub reservations: ReservationPreference,
     image: Option<String>,
 }
 
@@ -189,6 +190,7 @@ async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
                     requirements: data.instance_requirements().map(requirements::of_template),
                     spot: market.and_then(|market| market.market_type()) == Some(&MarketType::Spot),
                     price_cap: cap(market.and_then(|market| market.spot_options()?.max_price())),
+                    reservations: reservations::of_template(data),
                     image: image(image_id.as_deref()),
                 }
             }))
@@ -203,6 +205,7 @@ async fn read(api: &Api, source: &Source) -> ApiResult<Option<Template>> {
                 requirements: None,
                 spot: data.spot_price().is_some_and(|price| !price.is_empty()),
                 price_cap: cap(data.spot_price()),
+                reservations: ReservationPreference::Open,
                 image: image(data.image_id()),
             }))
         }

@@ -8,7 +8,8 @@ use azure_mgmt_compute::models::{
     Priority, VirtualMachineScaleSet as ScaleSet, VirtualMachineScaleSetVmProfile as Profile,
 };
 use spot_expander_core::model::{
-    Choice, GroupId, HourlyPrice, Launch, NodeGroup, Os, Purchase, Size, Subnet, Tags,
+    Choice, GroupId, HourlyPrice, Launch, NodeGroup, Os, Purchase, ReservationPreference, Size,
+    Subnet, Tags,
 };
 
 use super::machines::Machines;
@@ -91,6 +92,7 @@ fn launch(set: &ScaleSet, profile: &Profile) -> Option<Launch> {
         os: if windows && !own_licence { Os::Windows } else { Os::Linux },
         spot_choice: choice,
         on_demand_choice: choice,
+        reservations: ReservationPreference::Open,
         // -1 caps at the regular price, which spot never passes, so it is no cap.
         price_cap: profile
             .billing_profile

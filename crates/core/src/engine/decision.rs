@@ -54,6 +54,9 @@ impl fmt::Display for Decision {
         list(f, self.picks.iter(), " or ")?;
         let about = if best.price.basis == Basis::Estimated { "an estimated " } else { "" };
         write!(f, " for {pods}: {} × {about}{:.4}/h", best.nodes, best.price.hourly)?;
+        if let Some(prepaid) = best.prepaid() {
+            write!(f, ", with {prepaid}")?;
+        }
         if !best.is_usable() {
             write!(f, ", as the likeliest to work though {}", best.health)?;
         }

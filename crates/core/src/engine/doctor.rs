@@ -114,6 +114,12 @@ pub fn groups(picker: Picker<'_>) -> Vec<Finding> {
             findings.extend(fallback(one, group, &all));
         }
     }
+    for unused in picker.prepaid(|size| size.live).usage().filter(|one| one.groups.is_empty()) {
+        findings.push(check.warning(
+            format!("the commitment {} covers no on-demand group", unused.name),
+            "check its `groups` and `instanceTypes`; `vcpus` needs instance types whose size we know",
+        ));
+    }
     findings
 }
 

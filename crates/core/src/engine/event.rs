@@ -106,7 +106,7 @@ impl fmt::Display for EngineEvent {
             }
             Self::RuleInForce(rule) => rule.fmt(f),
             Self::LostYoungNode(group) => {
-                write!(f, "{group} lost a young node to the cloud, and ranks lower for a while")
+                write!(f, "{group} lost a young node to the cloud")
             }
             Self::Node { name, entry, dry_run } => {
                 let (reason, state) = (entry.reason, <&str>::from(&entry.state));

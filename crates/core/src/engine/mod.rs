@@ -13,7 +13,7 @@ mod nodes;
 mod polling;
 mod reads;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use decision::Decision;
@@ -25,12 +25,15 @@ use polling::Schedule;
 
 use crate::handover::{Action, Input, RaiseRule, SharedHolds, StateMachine};
 use crate::model::{
-    AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, Scope, ScopeKind,
-    TimestampExt, brief,
+    AutoscalerInfo, CapacityType, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, Scope,
+    ScopeKind, TimestampExt, brief,
 };
 use crate::pick::Picker;
 use crate::settings::{HandoverMode, Settings};
 use crate::state::{Consequence, Nodes, State};
+
+/// Failed attempts, after which one that is filled was worth a long search.
+const LONG_SEARCH: u32 = 2;
 
 #[derive(Debug, Default)]
 pub struct Engine {
@@ -168,7 +171,7 @@ impl Engine {
         self.state.backoffs.forget(&self.settings, now);
         self.state.waits.forget(&self.state.autoscaler.flags, now);
         self.state.interruptions.joined(self.state.ready.as_ref());
-        self.state.interruptions.forget(&self.settings, now);
+        self.state.interruptions.forget(&self.state.groups, &self.settings, now);
         self.state.fallbacks.forget(&self.state.groups);
 
         let rule = RaiseRule::under(&self.state.autoscaler);
@@ -206,6 +209,7 @@ impl Engine {
 
     fn filled(&mut self, group: &GroupId, pods: &[PodKey], raised_at: Timestamp) {
         let waits = pods.iter().filter_map(|pod| self.state.waits.of(*pod));
+        let failed_attempts = waits.clone().map(|wait| wait.failed_attempts).max().unwrap_or(0);
         if let Some(since) =
             waits.filter(|wait| wait.failed_attempts > 0).map(|wait| wait.since).min()
         {
@@ -216,26 +220,37 @@ impl Engine {
         }
         self.state.waits.served(pods);
         self.state.backoffs.retract_timeout(group);
-        if self
-            .state
-            .groups
-            .get_mut(group)
-            .is_some_and(|tracked| std::mem::take(&mut tracked.failing))
-        {
+        let Some(tracked) = self.state.groups.get_mut(group) else { return };
+        if tracked.group.buys(CapacityType::Spot) {
+            tracked.history.filled += 1.0;
+            if failed_attempts >= LONG_SEARCH {
+                self.state.long_search_at = Some(raised_at);
+            }
+        }
+        if std::mem::take(&mut tracked.failing) {
             self.events.push(EngineEvent::Recovered(group.clone()));
         }
+    }
+
+    fn spot_failed(&mut self, group: &GroupId, pods: &[PodKey], now: Timestamp) {
+        let Some(tracked) = self.state.groups.get_mut(group) else {
+            return self.state.waits.spot_failed(pods, &BTreeSet::new(), false);
+        };
+        let families = tracked.group.machines().iter().map(|machine| machine.family.clone());
+        self.state.waits.spot_failed(
+            pods,
+            &families.collect(),
+            tracked.is_undisturbed(&self.settings, now),
+        );
+        let class = tracked.last_failure.as_ref().map(|failure| failure.diagnosis.class);
+        tracked.history.refused += f64::from(class == Some(FailureClass::Capacity));
     }
 
     fn follow(&mut self, consequences: Vec<Consequence>, now: Timestamp) {
         for consequence in consequences {
             match consequence {
                 Consequence::NeverTried(pods) => self.state.waits.never_tried(&pods),
-                Consequence::SpotFailed(group, pods) => {
-                    let tracked = self.state.groups.get(&group);
-                    let machines = tracked.into_iter().flat_map(|tracked| tracked.group.machines());
-                    let families = machines.map(|machine| machine.family.clone()).collect();
-                    self.state.waits.spot_failed(&pods, &families);
-                }
+                Consequence::SpotFailed(group, pods) => self.spot_failed(&group, &pods, now),
 
                 Consequence::Filled { group, pods, raised_at, fallbacks } => {
                     self.filled(&group, &pods, raised_at);

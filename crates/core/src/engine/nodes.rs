@@ -22,22 +22,27 @@ pub struct RebalanceStatus {
 
 impl Engine {
     /// The cloud says that it will take the machine of this name.
-    pub fn notice_read(&mut self, machine: &str, now: Timestamp) {
-        let loss = self.state.interruptions.notice(machine, now);
-        self.count_losses(loss, now);
+    pub fn notice_read(&mut self, name: &str, now: Timestamp) {
+        self.state.interruptions.notice(name, now);
+        let mut machines =
+            self.state.groups.values().flat_map(|tracked| tracked.group.instances.iter().flatten());
+        if let Some(machine) = machines.find(|machine| machine.name() == name).cloned() {
+            self.node_on_notice(&machine, now);
+        }
     }
 
     pub fn node_on_notice(&mut self, machine: &InstanceId, now: Timestamp) {
-        let loss = self.state.interruptions.on_notice(machine, now);
+        let mut groups = self.state.groups.values().map(|tracked| &tracked.group);
+        let group = groups.find(|group| group.lists(machine) && group.buys(CapacityType::Spot));
+        let loss =
+            group.and_then(|group| self.state.interruptions.on_notice(&group.id, machine, now));
         self.count_losses(loss, now);
     }
 
     /// A Node goes as soon as its machine has, which its group can take a minute to show.
     pub fn node_deleted(&mut self, machine: &InstanceId, node: &Node, now: Timestamp) {
         self.node_changed(machine.clone(), None);
-        let lists = |tracked: &&mut GroupState| {
-            tracked.group.instances.as_ref().is_some_and(|all| all.contains(machine))
-        };
+        let lists = |tracked: &&mut GroupState| tracked.group.lists(machine);
         let Some(tracked) = self.state.groups.values_mut().find(lists) else { return };
         // Whoever removes a node on purpose may have lowered the size too, and only a read can tell.
         if node.is_being_removed() || node.is_cordoned() && !node.on_notice {
@@ -50,6 +55,9 @@ impl Engine {
 
     pub(super) fn count_losses(&mut self, losses: impl IntoIterator<Item = Loss>, now: Timestamp) {
         for Loss { group, machine, begins_burst, failure } in losses {
+            if let Some(tracked) = self.state.groups.get_mut(&group) {
+                tracked.history.lost += 1.0;
+            }
             if begins_burst {
                 self.events.push(EngineEvent::LostYoungNode(group.clone()));
             }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Engine, EngineEvent};
 use crate::model::{
     CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, LaunchFailure, Node, NodeGroup,
-    PriceKey, TimestampExt,
+    PriceKey, Reservation, TimestampExt,
 };
 use crate::state::{CaGroupStatus, GroupState, READ_LAG, State};
 
@@ -88,6 +88,11 @@ impl Engine {
         for (key, hourly) in quotes {
             self.state.prices.insert(key, hourly, now);
         }
+    }
+
+    pub fn reservations_read(&mut self, mut reservations: Vec<Reservation>, now: Timestamp) {
+        self.picker(now).find_our_use(&mut reservations);
+        self.state.reservations = reservations;
     }
 
     pub fn availability_read(&mut self, groups: &[GroupId], chance: Option<f64>, now: Timestamp) {

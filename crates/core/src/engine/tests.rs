@@ -57,31 +57,32 @@ fn an_hour_of_retries_is_one_episode_and_the_group_is_stuck() {
 }
 
 #[test]
-fn old_work_gets_on_demand_after_two_attempts_and_new_work_tries_spot() {
+fn old_work_gets_on_demand_after_three_attempts_and_new_work_tries_spot() {
     let mut scene = a_dozen_spot_families();
     assert_eq!(scene.ask(), ["spot-00"]);
     assert_eq!(scene.try_and_fail("spot-00").ask(), ["spot-01"]);
-    assert_eq!(scene.try_and_fail("spot-01").ask(), ["od"]);
+    assert_eq!(scene.try_and_fail("spot-01").ask(), ["spot-02"]);
+    assert_eq!(scene.try_and_fail("spot-02").ask(), ["od"]);
     assert_eq!(scene.ask_for(2..6), ["od"]);
-    assert_eq!(scene.ask_for(10..14), ["spot-02"]);
+    assert_eq!(scene.ask_for(10..14), ["spot-00"]);
 }
 
 #[test]
 fn pods_that_only_spot_can_host_keep_trying_spot() {
     let mut scene = a_dozen_spot_families();
-    for id in ["spot-00", "spot-01"] {
+    for id in ["spot-00", "spot-01", "spot-02"] {
         scene.ask();
         scene.try_and_fail(id);
     }
-    assert_eq!(scene.answer(request(&[("spot-02", 2, 0..4), ("od", 2, 10..14)])), ["spot-02"]);
+    assert_eq!(scene.answer(request(&[("spot-03", 2, 0..4), ("od", 2, 10..14)])), ["spot-03"]);
 }
 
 #[test]
 fn the_budget_also_runs_out_when_failures_cannot_be_read() {
     let mut scene = a_dozen_spot_families();
-    for id in ["spot-00", "spot-01"] {
-        assert_eq!(scene.ask(), [id]);
-        scene.resize(id, 2).wait(60).resize(id, 0).wait(10);
+    for id in ["spot-00", "spot-01", "spot-02"] {
+        assert_eq!(scene.answer(request(&[(id, 2, 0..4), ("od", 2, 0..4)])), [id]);
+        scene.resize(id, 2).wait(20).resize(id, 0).wait(10);
     }
     assert_eq!(scene.ask(), ["od"]);
 }
@@ -167,6 +168,7 @@ fn the_end_of_a_backoff_is_announced_once() {
 #[test]
 fn facts_come_back_from_json_with_their_budget_and_backoffs() {
     let mut scene = a_dozen_spot_families();
+    scene.settings().attempts = Some(2);
     scene.ask();
     scene.try_and_fail("spot-00").ask();
     scene.resize("spot-01", 2).wait(1);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::limits::cluster_room;
 use super::{DeclineReason, Raise, RaiseRule, WriteKind};
 use crate::model::{
-    Candidate, FailureClass, GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt,
+    Candidate, CapacityType, FailureClass, GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt,
 };
 use crate::pick::{GroupHealth, Picker, Ranked};
 use crate::state::{Attempt, GRACE, Gap, Outcome, READ_LAG, ScaleUp, State};
@@ -170,7 +170,12 @@ impl Planner<'_> {
         });
         let remainder =
             ScaleUpRequest { pods: request.pods.clone(), candidates: candidates.collect() };
-        let ranking = picker.rank_within(settings.handover.attempts, &remainder);
+        // A new size that fails lingers, and then we try no other spot.
+        let ends_now = remainder.candidates.iter().any(|option| {
+            state.group(&option.group).is_some_and(|group| group.buys(CapacityType::Spot))
+                && picker.write_kind(&option.group, option.nodes, scale_up) == WriteKind::Resize
+        });
+        let ranking = picker.rank_within(picker.handover_budget(ends_now), &remainder);
         let best = self.choose(ranking).ok_or(if limited {
             DeclineReason::ClusterLimit
         } else {
@@ -217,10 +222,8 @@ impl Planner<'_> {
                     || picker.write_kind(&option.group, option.nodes, scale_up)
                         == WriteKind::Resize)
         };
-        let waits = |option: &Ranked| {
-            !option.is_spot()
-                && picker.waits_for_spot_until(&scale_up.request, &option.pods).is_some()
-        };
+        let waits =
+            |option: &Ranked| picker.waits_for_spot_until(&scale_up.request, option).is_some();
         ranking.retain(|option| {
             option.is_usable()
                 && option.health != GroupHealth::Unread

@@ -26,7 +26,7 @@ pub(super) fn declined(scene: &mut Scene) -> Option<DeclineReason> {
 #[test]
 fn a_failed_pick_is_handed_over_once_and_the_budget_ends_in_on_demand() {
     let mut scene = four_groups();
-    scene.settings().handover.attempts = 2;
+    scene.settings().handover.attempts = Some(2);
     assert_eq!(scene.pick_fails("a").hand_over(), "b 0→2");
     assert_eq!(scene.wait(5).hand_over(), "");
     assert_eq!(scene.fail("b", NO_CAPACITY).hand_over(), "od 0→2");

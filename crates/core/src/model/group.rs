@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CapacityType, Family, GroupId, HourlyPrice, InstanceId, InstanceType, Os, Pool, Quota,
-    ResourceList, Subnet, Tags, Zone,
+    ReservationPreference, ResourceList, Subnet, Tags, Zone,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,10 @@ impl NodeGroup {
         self.launch.as_ref().is_some_and(|launch| launch.purchase.uses(market))
     }
 
+    pub fn lists(&self, machine: &InstanceId) -> bool {
+        self.instances.as_ref().is_some_and(|all| all.contains(machine))
+    }
+
     pub fn machines(&self) -> &[InstanceTypeInfo] {
         self.launch.as_ref().map_or(&[], |launch| &launch.machines)
     }
@@ -65,6 +69,12 @@ impl NodeGroup {
     /// What a node of the type that cluster-autoscaler counts in adds to its size.
     pub fn weight(&self) -> u32 {
         self.machines().first().map_or(1, |machine| machine.weight.max(1))
+    }
+
+    /// How many nodes of this purchase type it has at this size.
+    pub fn nodes_in(&self, market: CapacityType, size: u32) -> f64 {
+        let part = self.split(0, size).find(|(of, _)| *of == market);
+        part.map_or(0.0, |(_, part)| f64::from(part) / f64::from(self.weight()))
     }
 
     /// Each machine in each zone.
@@ -116,6 +126,11 @@ impl Size {
         self.live.saturating_sub(self.desired)
     }
 
+    /// What it has, or is getting.
+    pub fn planned(self) -> u32 {
+        self.desired.max(self.live)
+    }
+
     pub fn is_below_minimum(self) -> bool {
         self.live < self.min
     }
@@ -136,6 +151,9 @@ pub struct Launch {
     pub on_demand_choice: Choice,
     /// The most that the group pays for spot, per unit of weight.
     pub price_cap: Option<HourlyPrice>,
+    /// Every read brings this again.
+    #[serde(skip)]
+    pub reservations: ReservationPreference,
 }
 
 impl InstanceTypeInfo {
@@ -156,6 +174,7 @@ impl Launch {
             spot_choice: Choice::Any,
             on_demand_choice: Choice::Any,
             price_cap: None,
+            reservations: ReservationPreference::default(),
         }
     }
 

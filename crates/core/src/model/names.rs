@@ -54,6 +54,10 @@ names! {
 }
 
 impl InstanceId {
+    /// The cloud's own name for it, such as `i-0abc`.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
     pub fn is_in(&self, zone: &Zone) -> bool {
         self.0.split('/').any(|part| part == zone.as_ref())
     }

@@ -1,7 +1,7 @@
 //! Whether on-demand nodes are a fallback, and what that costs.
 
 use super::pricing::Pricer;
-use super::{Picker, Ranked};
+use super::{Demotion, Picker, Ranked};
 use crate::model::{Candidate, CapacityType, GroupId, ScaleUpRequest, TimestampExt};
 use crate::state::GroupState;
 
@@ -18,18 +18,18 @@ impl Picker<'_> {
                 && tracked.group.buys(CapacityType::Spot)
                 && request.candidate(&tracked.group.id).is_none()
         };
-        ranking
-            .iter()
-            .any(|option| option.is_spot() && (option.is_passed_over() || option.risk > 0.0))
+        let has_failed = |option: &Ranked| {
+            option.is_passed_over() && option.demotion != Some(Demotion::OverShare)
+                || option.risk > 0.0
+        };
+        ranking.iter().any(|option| option.is_spot() && has_failed(option))
             || self.state.groups.values().any(withheld)
     }
 
     /// What the fallback machines cost an hour over the same ones on spot.
     pub fn fallback_premium(self) -> f64 {
-        let premium = |group: &GroupId| {
-            let candidate = &Candidate::new(group.clone(), 1);
-            Pricer { state: self.state, settings: self.settings, candidate, size: 0.0 }.premium()
-        };
-        self.state.fallbacks.groups().filter_map(premium).fold(0.0, |sum, premium| sum + premium)
+        let premium =
+            |group: &GroupId| Pricer::new(self, &Candidate::new(group.clone(), 1), 0.0).premium();
+        self.state.fallbacks.groups().map(premium).fold(0.0, |sum, premium| sum + premium)
     }
 }

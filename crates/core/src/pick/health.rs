@@ -12,11 +12,10 @@ use crate::model::{
     Candidate, CapacityType, FailureClass, GroupId, HourlyPrice, InstanceTypeInfo, NodeGroup, Pool,
     Scope, TimestampExt, brief,
 };
-use crate::state::GroupState;
+use crate::state::{GroupState, READ_LAG};
 
 /// Within this time the cloud replaces lost machines, or reports that it can't.
 const RECLAIMED_FOR: Duration = Duration::from_mins(3);
-const FORECAST_LASTS: Duration = Duration::from_hours(1);
 
 /// Longer than a discovery round takes, even while throttled.
 const STALE_AFTER: Duration = Duration::from_mins(3);
@@ -103,7 +102,7 @@ impl Picker<'_> {
             tracked.map(|of| self.evidence(of, nodes, asked)).unwrap_or_default();
         let exclusion = exclusion.or_else(|| self.reclaimed(tracked?));
         let ceiling = self.settings.ceiling.map(HourlyPrice::get);
-        let ceiling = ceiling.filter(|ceiling| !estimated && price.hourly > *ceiling);
+        let ceiling = ceiling.filter(|ceiling| price.hourly > *ceiling);
         let unread = estimated && tracked.is_none_or(|tracked| tracked.group.launch.is_none());
         let health = match exclusion.or(ceiling.map(|ceiling| Exclusion::OverCeiling { ceiling })) {
             Some(exclusion) => GroupHealth::Excluded(exclusion),
@@ -143,6 +142,10 @@ impl Picker<'_> {
             group.suspended.clone().map(Exclusion::Suspended),
             of.stuck_until(now).map(|until| Exclusion::Stuck { until }),
         ];
+        // A raise that fills partly shows its machines a read after its failure.
+        let failed_at =
+            of.last_failure.as_ref().map(|last| last.at.plus(settings.polling.groups + READ_LAG));
+        let relaunched = failed_at.is_some() && of.grew_at > failed_at;
         let mut risk = 0.0;
         for (market, share) in group.split(group.size.desired, nodes) {
             let pools: Vec<_> = group.pools(market).collect();
@@ -151,20 +154,11 @@ impl Picker<'_> {
             if ways.is_empty() {
                 ways.push(None);
             }
-            let forecast = of
-                .availability
-                .filter(|(_, at)| market == CapacityType::Spot && now.after(*at) < FORECAST_LASTS);
-            let warned =
-                forecast.map_or(0.0, |(chance, _)| settings.availability_weight * (1.0 - chance));
-            let warned = match market {
-                CapacityType::Spot => {
-                    warned.max(state.interruptions.risk(&group.id, settings, now))
-                }
-                CapacityType::OnDemand => warned,
-            };
+
             let risks = ways
                 .iter()
-                .map(|&way| state.backoffs.risk(group, way, asked, settings, now).max(warned));
+                .filter(|_| !relaunched)
+                .map(|&way| state.backoffs.risk(group, way, asked, settings, now));
             risk += risks.sum::<f64>() / ways.len() as f64 * f64::from(share) / f64::from(nodes);
             let blocks: Option<Vec<_>> =
                 ways.iter().map(|&way| self.block(group, way, asked)).collect();

@@ -4,18 +4,26 @@
 //! by how long its pods have been trying. [`Picker::reply`] makes an answer of that
 //! order, and [`priorities`] a config map.
 
+mod assess;
 mod fallback;
 mod health;
 mod picker;
+mod pools;
+mod prepaid;
 mod pricing;
 pub mod priorities;
 mod rank;
 mod ranked;
 mod reply;
+mod search;
+mod spread;
+mod terms;
 mod upcoming;
 
 pub use health::*;
 pub use picker::Picker;
+pub use pools::{Evidence, Share};
+pub use prepaid::{CommitmentUse, Prepaid};
 pub use pricing::{Basis, NodePrice};
 pub use ranked::*;
 pub use reply::Hold;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Picker;
 use crate::model::{
     Candidate, CapacityType, Choice, INSTANCE_TYPE_LABEL, InstanceTypeInfo, Launch, NodeGroup,
     Pool, PriceBook,
@@ -55,14 +56,21 @@ impl NodePrice {
 }
 
 pub struct Pricer<'a> {
-    pub state: &'a State,
-    pub settings: &'a Settings,
-    pub candidate: &'a Candidate,
+    state: &'a State,
+    settings: &'a Settings,
+    candidate: &'a Candidate,
     /// The node's size in vCPU equivalents, for the last resort.
-    pub size: f64,
+    size: f64,
 }
 
-impl Pricer<'_> {
+impl<'a> Pricer<'a> {
+    pub fn new(
+        Picker { state, settings, .. }: Picker<'a>,
+        candidate: &'a Candidate,
+        size: f64,
+    ) -> Self {
+        Self { state, settings, candidate, size }
+    }
     /// Averaged over the markets that the candidate's nodes would come from. Failures play no part
     /// here: if a dry pool dropped out of the average, failing could make a group cheaper.
     pub fn node_price(&self) -> NodePrice {
@@ -79,11 +87,19 @@ impl Pricer<'_> {
     }
 
     /// What one node costs on demand over the same machine on spot.
-    pub fn premium(&self) -> Option<f64> {
-        let group = &self.state.groups.get(&self.candidate.group)?.group;
-        let launch = group.launch.as_ref()?;
-        let price = |market| self.in_market(group, launch, market).hourly;
-        Some((price(CapacityType::OnDemand) - price(CapacityType::Spot)).max(0.0))
+    pub fn premium(&self) -> f64 {
+        (self.on_demand_price() - self.price_in(CapacityType::Spot)).max(0.0)
+    }
+
+    pub fn on_demand_price(&self) -> f64 {
+        self.price_in(CapacityType::OnDemand)
+    }
+
+    fn price_in(&self, market: CapacityType) -> f64 {
+        let group = self.state.group(&self.candidate.group);
+        group
+            .and_then(|group| Some(self.in_market(group, group.launch.as_ref()?, market).hourly))
+            .unwrap_or(0.0)
     }
 
     fn in_market(&self, group: &NodeGroup, launch: &Launch, market: CapacityType) -> NodePrice {

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use regex::Regex;
 
 use super::ranked::Standing;
-use super::{Demotion, Picker, Ranked};
+use super::search::{Search, Searches};
+use super::{Picker, Ranked};
 use crate::model::{
     Candidate, CapacityType, GroupId, PendingPod, PodKey, ScaleUpRequest, TimestampExt,
 };
@@ -29,6 +30,7 @@ pub struct Order(Vec<Level>);
 #[derive(Clone, Debug, PartialEq)]
 struct Level {
     standing: Standing,
+    crowding: Option<u32>,
     /// With the expected cost per unit of their own size.
     groups: Vec<(GroupId, f64)>,
 }
@@ -51,30 +53,36 @@ impl Tiers {
 
 impl Order {
     pub fn new(picker: Picker<'_>, theirs: &Tiers) -> Self {
-        let spent = budget_is_spent(picker);
-        let mut ranking = picker.rank(&one_node_each(picker.state));
+        let request = one_node_each(picker.state);
+        let searches = Searches([(clusters_search(picker), request.pods_where(|_| true))].into());
+        let mut ranking = picker.rank_after(picker.budget(), &request, &searches);
         let our_tiers = ranking.iter().map(|option| option.tier + 1).max().unwrap_or(1);
         for option in ranking.iter_mut().filter(|option| option.is_usable()) {
             option.tier += theirs.of(&option.group) * our_tiers;
-            option.demotion =
-                (spent && option.is_spot()).then_some(Demotion::OverBudget).or(option.demotion);
         }
-        ranking.sort_by(Ranked::compare);
+        picker.settings.spread.order(&mut ranking);
 
         let (mut levels, mut rest) = (Vec::new(), &ranking[..]);
         while let Some(best) = rest.first() {
-            let tied =
-                rest.iter().take_while(|option| option.ties_with(best, picker.settings)).count();
+            let is_tie = |option: &&Ranked| {
+                option.ties_with(best, picker.settings) && option.crowding == best.crowding
+            };
+            let tied = rest.iter().take_while(is_tie).count();
             // Of groups that are all excluded, the likeliest to work still comes first.
             let (level, worse) = rest.split_at(if best.is_usable() { tied.max(1) } else { 1 });
             let groups = level.iter().map(|option| (option.group.clone(), option.expected));
-            levels.push(Level { standing: best.standing(), groups: groups.collect() });
+            levels.push(Level {
+                standing: best.standing(),
+                crowding: best.crowding,
+                groups: groups.collect(),
+            });
             rest = worse;
         }
         Self(levels)
     }
 
-    /// A change of standing goes out at once. One of price has to be clear, and waits its turn.
+    /// A change of standing goes out at once. One of price has to be clear, and like one of spread it
+    /// waits its turn.
     pub fn supersedes(&self, published: &Self, age: Duration, settings: &Settings) -> bool {
         let (now, then) = (self.by_group(), published.by_group());
         if now.len() != then.len()
@@ -92,8 +100,11 @@ impl Order {
                     && costs().any(|cost| cost * margin < dearest_so_far)
             })
         };
+
         age >= REPRICE_EVERY
-            && published.0.chunk_by(|a, b| a.standing == b.standing).any(misordered)
+            && !self.ids().eq(published.ids())
+            && (self.spreads_from(published)
+                || published.0.chunk_by(|a, b| a.standing == b.standing).any(misordered))
     }
 
     /// The config map's `priorities`. A group takes the highest that matches, so the catch-all has
@@ -115,6 +126,18 @@ impl Order {
         self.0.iter().take(1).flat_map(|level| &level.groups).map(|(id, _)| id)
     }
 
+    /// Whether a group that is published first now holds more of the cluster than the best.
+    fn spreads_from(&self, published: &Self) -> bool {
+        let least = self.0.first().and_then(|best| best.crowding);
+        let mut fuller =
+            self.0.iter().filter(|level| level.crowding > least).flat_map(|level| &level.groups);
+        fuller.any(|(id, _)| published.best().any(|first| first == id))
+    }
+
+    fn ids(&self) -> impl Iterator<Item = Vec<&GroupId>> {
+        self.0.iter().map(|level| level.groups.iter().map(|(id, _)| id).collect())
+    }
+
     fn by_group(&self) -> BTreeMap<&GroupId, (Standing, f64)> {
         let groups =
             self.0.iter().flat_map(|level| level.groups.iter().zip(repeat(level.standing)));
@@ -122,7 +145,8 @@ impl Order {
     }
 }
 
-/// Each group places one pod of its own size. An unknown size is taken as the median.
+/// Each group places one pod of its own size. An unknown size is taken as the median. All share a pod
+/// of no size too, so that any can be the fallback of any other.
 fn one_node_each(state: &State) -> ScaleUpRequest {
     let machines = state.groups.values().map(|tracked| tracked.group.machines().first());
     let sizes = machines.map(|machine| machine.map_or(0, |machine| machine.capacity.work()));
@@ -130,11 +154,13 @@ fn one_node_each(state: &State) -> ScaleUpRequest {
     known.sort_unstable();
     let typical = known.get(known.len() / 2).copied().unwrap_or(SOME_SIZE);
     let nobody = PodKey::new(b"", b"", b"");
-    let option = |(id, pod)| Candidate { pods: [pod].into(), ..Candidate::new(id, 1) };
-    let candidates = state.groups.keys().cloned().zip(0..).map(option);
+    let option = |(id, pod)| Candidate { pods: [0, pod].into(), ..Candidate::new(id, 1) };
+    let candidates = state.groups.keys().cloned().zip(1..).map(option);
     ScaleUpRequest {
-        pods: sizes
-            .map(|size| PendingPod::new(nobody, if size > 0 { size } else { typical }))
+        pods: [0]
+            .into_iter()
+            .chain(sizes.map(|size| if size > 0 { size } else { typical }))
+            .map(|size| PendingPod::new(nobody, size))
             .collect(),
         candidates: candidates.collect(),
     }
@@ -142,7 +168,7 @@ fn one_node_each(state: &State) -> ScaleUpRequest {
 
 /// We can't see pods, so the budget is the cluster's: spot groups that have failed since any group
 /// last gained a machine.
-fn budget_is_spent(Picker { state, settings, now }: Picker<'_>) -> bool {
+fn clusters_search(Picker { state, settings, now }: Picker<'_>) -> Search {
     // Failures further apart are no longer one scale-up's.
     let streak = state.autoscaler.flags.times_out_within();
     let growth = state.groups.values().filter_map(|tracked| tracked.grew_at);
@@ -151,7 +177,12 @@ fn budget_is_spent(Picker { state, settings, now }: Picker<'_>) -> bool {
         known.group.buys(CapacityType::Spot)
             && known.last_failure.as_ref().is_some_and(|last| last.at > since)
     });
-    failed.count() >= settings.attempts as usize
+    Search {
+        failed_attempts: failed.clone().count() as u32,
+        failed_undisturbed: failed.filter(|tracked| tracked.is_undisturbed(settings, now)).count()
+            as u32,
+        waited: Duration::ZERO,
+    }
 }
 
 #[cfg(test)]
@@ -177,13 +208,30 @@ mod tests {
     }
 
     #[test]
-    fn a_dry_group_sinks_and_after_two_on_demand_leads_until_anything_launches() {
+    fn a_dry_group_sinks_and_once_the_budget_is_spent_on_demand_leads_until_anything_launches() {
         let (mut scene, none) = (scene(), Tiers::default());
+        scene.settings().attempts = Some(2);
         assert_eq!(names(&order(scene.fail("a", NO_CAPACITY), &none)), "b c od a");
         assert_eq!(names(&order(scene.wait(60).fail("b", NO_CAPACITY), &none)), "od c a b");
         assert_eq!(
             names(&order(scene.wait(60).resize("od", 2).launch("od", 2), &none)),
             "c od a b"
+        );
+    }
+
+    #[test]
+    fn a_leader_that_has_filled_gives_way_once_and_in_its_turn() {
+        let mut scene =
+            Scene::new([spot("a", "m5.large", "a", 0.04), spot("b", "c5.large", "b", 0.0435)]);
+        let (empty, none) = (order(&scene, &Tiers::default()), Tiers::default());
+        let filled = order(scene.resize("a", 3).launch("a", 3), &none);
+        let writes = |over, minutes| {
+            filled.supersedes(over, Duration::from_mins(minutes), &Settings::default())
+        };
+        assert_eq!([names(&empty), names(&filled)], ["a b", "b a"]);
+        assert_eq!(
+            [writes(&empty, 1), writes(&empty, 5), writes(&filled, 60)],
+            [false, true, false]
         );
     }
 

@@ -6,7 +6,7 @@ use displaydoc::Display;
 use jiff::Timestamp;
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{GroupHealth, NodePrice};
+use super::{Basis, Evidence, GroupHealth, NodePrice};
 use crate::model::{GroupId, PodSet};
 use crate::settings::Settings;
 
@@ -20,9 +20,20 @@ pub struct Ranked {
     /// In vCPU equivalents.
     pub work: f64,
     pub price: NodePrice,
+    /// The nodes that are paid for already, which need not be a whole number.
+    pub prepaid_nodes: f64,
+    /// What the others cost, per hour and unit of work.
+    pub cost: f64,
+    /// That the launch fails.
     pub risk: f64,
-    /// Per hour and unit of work, risk included.
+    /// The fractions of its cost that are added for our own view of that, and for the cloud's.
+    pub risk_premium: f64,
+    pub forecast_premium: f64,
+    pub evidence: Evidence,
+    /// The cost, with that of its risk and its losses.
     pub expected: f64,
+    /// Set where it costs so nearly the least that this decides its place.
+    pub crowding: Option<u32>,
     pub tier: usize,
     pub health: GroupHealth,
     pub demotion: Option<Demotion>,
@@ -40,6 +51,10 @@ pub enum Demotion {
     TierExpired,
     /// these pods have used up their budget for spot
     OverBudget,
+    /// likely dry, after all that has failed these pods
+    LikelyDry,
+    /// its pool or zone holds as much of the cluster as it may
+    OverShare,
     /// {0}
     #[strum(transparent)]
     Held(HoldCause),
@@ -70,6 +85,10 @@ impl Ranked {
     /// Whether any of its nodes would be spot.
     pub fn is_spot(&self) -> bool {
         self.spot_nodes > 0
+    }
+
+    pub fn is_prepaid(&self) -> bool {
+        self.prepaid_nodes > f64::from(self.nodes) - 1e-6
     }
 
     pub fn is_usable(&self) -> bool {
@@ -114,12 +133,18 @@ impl Ranked {
             .then_with(|| self.group.cmp(&other.group))
     }
 
+    /// Whether only their costs tell them apart. A guess is never as good as a quote.
+    pub(super) fn is_like(&self, best: &Self) -> bool {
+        let is_guess = |option: &Self| option.price.basis == Basis::Estimated;
+        self.standing() == best.standing() && (is_guess(best) || !is_guess(self))
+    }
+
     /// Whether it is close enough to a better one that another expander may as well choose.
     pub(super) fn ties_with(&self, best: &Self, settings: &Settings) -> bool {
         // Risk draws spot's cost towards on-demand's, which doesn't make them equally good buys.
         let retrying_spot = best.is_spot() && best.risk > 0.0;
         let limit = best.expected * (1.0 + settings.tie_tolerance);
-        self.standing() == best.standing()
+        self.is_like(best)
             && (self.is_spot() || !retrying_spot)
             && (self.health == GroupHealth::Unread || self.expected <= limit)
     }

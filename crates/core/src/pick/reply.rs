@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Demotion, GroupHealth, HoldCause, Picker, Ranked, Upcoming};
-use crate::model::{GroupId, PodKey, PodSet, ScaleUpRequest, TimestampExt};
+use crate::model::{GroupId, PodKey, ScaleUpRequest, TimestampExt};
 use crate::state::{Attempt, Outcome};
 
 /// New pods wait this long behind held ones at most.
@@ -61,18 +61,18 @@ impl Picker<'_> {
             {
                 return Ok(vec![option.clone()]);
             }
-            let waiting =
-                (!option.is_spot()).then(|| self.waits_for_spot_until(request, &option.pods));
+            let waiting = self.waits_for_spot_until(request, option);
             let unwanted = !option.pods.is_empty()
                 && option.pods.is_disjoint(&real)
                 && (!real.is_empty()
                     || option.health != GroupHealth::Healthy
                     || option.spot_nodes < option.nodes
+                    || option.demotion == Some(Demotion::OverShare)
                     || request.pods_in(&option.pods).any(|pod| provided_for.contains(&pod.key)));
             let holds = [
                 (HoldCause::NodesComing, coming.filter(|_| can_hold)),
                 (HoldCause::JustRaised, guarded.get(&option.group).copied()),
-                (HoldCause::WaitingForSpot, waiting.flatten()),
+                (HoldCause::WaitingForSpot, waiting),
                 (HoldCause::Placeholders, unwanted.then(|| now.plus(settings.reserve_timeout()))),
             ];
             if let Some(hold) =
@@ -113,13 +113,16 @@ impl Picker<'_> {
         Some(patience.fold(until, Timestamp::min))
     }
 
-    /// When the first of these pods stops waiting for spot, if all of them are waiting.
+    /// When the first of the option's pods stops waiting for spot, if all would rather wait than pay for it.
     pub fn waits_for_spot_until(
         self,
         request: &ScaleUpRequest,
-        pods: &PodSet,
+        option: &Ranked,
     ) -> Option<Timestamp> {
-        let deadlines = request.pods_in(pods).map(|pod| {
+        if option.is_spot() || option.is_prepaid() {
+            return None;
+        }
+        let deadlines = request.pods_in(&option.pods).map(|pod| {
             let wait = self.state.waits.of(pod.key)?;
             Some(wait.since.plus(wait.patience?))
         });

@@ -1,7 +1,6 @@
 //! Which nodes to drain next.
 
-use std::collections::HashMap;
-
+use super::going::Going;
 use super::planner::Planner;
 use super::snapshot::NodeInfo;
 use super::{DrainBlocker, DrainState};
@@ -73,13 +72,7 @@ impl<'a> Planner<'a> {
         };
         let mut active = nodes.iter().filter(|node| node.marks.drain.is_some_and(busy)).count();
         let cap = self.cluster.settings.rebalance.max_drains.of(nodes.len());
-        let mut going = HashMap::<_, u32>::new();
-        for node in
-            nodes.iter().filter(|one| one.marks.drain.is_some() || one.object.is_being_removed())
-        {
-            *going.entry(node.group.map(|(group, _)| group)).or_default() += 1;
-        }
-
+        let mut going = Going::new(&self.cluster);
         let mut queued = Vec::new();
         for DrainCandidate { at, reason, saving, .. } in candidates {
             let node = &self.cluster.nodes[at];
@@ -88,14 +81,8 @@ impl<'a> Planner<'a> {
             {
                 continue;
             }
-            let going = going.entry(node.group.map(|(group, _)| group)).or_default();
-            let size = node.group.map(|(_, one)| one.group.size).unwrap_or_default();
             let pods = node.work.clone();
-            let checked = if size.live.min(size.desired) > size.min + *going {
-                self.pdbs.free_for(node)
-            } else {
-                Err(DrainBlocker::GroupMinimum)
-            };
+            let checked = going.may_lose(node).and_then(|()| self.pdbs.free_for(node));
             let planned = checked.and_then(|free| Ok((free, self.find_room(at, reason, &pods)?)));
             let (free, reservations) = match planned {
                 Ok(planned) => planned,
@@ -104,7 +91,7 @@ impl<'a> Planner<'a> {
                     continue;
                 }
             };
-            *going += 1;
+            going.add(&self.cluster.nodes[at]);
             // Cluster-autoscaler removes an empty node by itself, so long as nothing lands on it.
             if free && active < cap && self.plan.summary.pause.is_none() && !pods.is_empty() {
                 active += 1;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::model::{CapacityType, NodeGroup, Release};
-use crate::pick::{Basis, GroupHealth, Picker};
+use crate::pick::{Basis, Demotion, GroupHealth, Picker, Prepaid};
 use crate::state::{Fallbacks, GroupState, Interruptions};
 
 #[derive(Clone, Debug)]
@@ -13,6 +13,7 @@ pub struct GroupSnapshot {
     /// The cheapest for their size first.
     pub(super) groups: Vec<GroupInfo>,
     pub(super) fallbacks: Fallbacks,
+    pub(super) prepaid: Prepaid,
     pub(super) interruptions: Interruptions,
     /// Cluster-autoscaler is known to leave our taint out of its group templates.
     pub(super) may_taint: bool,
@@ -51,6 +52,7 @@ impl GroupSnapshot {
                 priced: ranked.price.basis != Basis::Estimated,
                 offers_spot: ranked.is_spot()
                     && ranked.health == GroupHealth::Healthy
+                    && ranked.demotion != Some(Demotion::OverShare)
                     && group.size.desired < group.size.max,
                 refused_at: tracked.refused_at(),
                 troubled_at: failed_at.max(state.interruptions.latest(&group.id)),
@@ -65,6 +67,7 @@ impl GroupSnapshot {
         Self {
             groups,
             fallbacks: state.fallbacks.clone(),
+            prepaid: picker.prepaid(|size| size.live.min(size.desired)),
             interruptions: state.interruptions.clone(),
             may_taint: state.autoscaler.release.map_or(recent, Release::ignores_status_taints),
         }

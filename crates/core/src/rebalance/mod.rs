@@ -9,6 +9,7 @@ mod curve;
 mod decay;
 mod drains;
 mod fit;
+mod going;
 mod groups;
 mod packing;
 mod pdbs;

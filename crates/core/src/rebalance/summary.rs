@@ -64,6 +64,8 @@ pub enum DrainBlocker {
     UnknownGroup,
     /// its group would go below its minimum
     GroupMinimum,
+    /// that would leave some of {0} idle, which is paid for already
+    Prepaid(String),
     /// no spot group suits {0}
     NeedsOnDemand(NamespacedName),
     /// {0} has a volume in a zone without spot

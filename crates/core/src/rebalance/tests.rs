@@ -295,3 +295,24 @@ fn a_pod_returns_only_to_spot_that_has_each_resource_that_it_requests() {
         assert_eq!(cluster.round() == "reserve a", enough);
     }
 }
+
+#[test]
+fn only_the_nodes_beyond_a_commitment_return_or_are_consolidated() {
+    use crate::settings::{Commitment, CommitmentUnit};
+    for mut cluster in
+        [Cluster::returning(), Cluster::with(|settings| settings.consolidate_below = 0.3)]
+    {
+        let (name, unit) = ("the plan".into(), CommitmentUnit::Nodes);
+        cluster.scene.settings().commitments =
+            vec![Commitment { name, groups: None, instance_types: None, amount: 3.0, unit }];
+        for (node, pods) in
+            [("od-1", "a"), ("od-2", "b"), ("od-3", "c"), ("od-4", "d"), ("spot-1", "ef")]
+        {
+            cluster.add(node, pods);
+        }
+        assert_eq!(cluster.rounds(), "reserve a");
+        assert!(
+            (2..=4).any(|n| cluster.says(&format!("od-{n}")).contains("some of the plan idle"))
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! What the operator can tune, and the defaults.
 
+mod commitment;
 mod decay;
 mod rebalance;
 mod selector;
@@ -8,6 +9,7 @@ mod write_mode;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use commitment::*;
 pub use decay::*;
 pub use rebalance::*;
 pub use selector::*;
@@ -26,10 +28,10 @@ pub struct Settings {
     pub half_life: Duration,
     /// A scope that stays quiet this long after a backoff starts again from the initial one.
     pub forget_after: Duration,
-    /// Failed spot attempts for the same pods before they get on-demand.
-    pub attempts: u32,
+    /// Failed spot attempts for the same pods before they get on-demand. With none, evidence decides.
+    pub attempts: Option<u32>,
     /// Or this much waiting.
-    pub wait: Duration,
+    pub wait: Option<Duration>,
     /// A raise that yields no node for this long has failed.
     pub launch_timeout: Duration,
     /// Options within this fraction of the best are all returned.
@@ -38,12 +40,23 @@ pub struct Settings {
     pub availability_weight: f64,
     pub ceiling: Option<HourlyPrice>,
     pub price_rules: Vec<PriceRule>,
+    pub commitments: Vec<Commitment>,
+    pub spread: Spread,
     pub tiers: Vec<Tier>,
     pub handover: HandoverSettings,
     pub polling: Intervals,
     pub rebalance: Rebalance,
     pub decay: Vec<DecaySet>,
     pub writes: WriteMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Spread {
+    /// Spot within this fraction of the best is ordered by how little of the cluster it holds.
+    pub margin: f64,
+    /// Spot that holds this share of the cluster gets no more while anything else would launch.
+    pub max_pool_share: Option<f64>,
+    pub max_zone_share: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +69,7 @@ pub struct Intervals {
 pub struct HandoverSettings {
     pub enabled: bool,
     /// In place of [`Settings::attempts`]: one of ours takes seconds, and not a minute.
-    pub attempts: u32,
+    pub attempts: Option<u32>,
     pub nodes_per_hour: u32,
     /// With this many nodes of our failed raises still asked for, we raise no more spot.
     pub lingering_nodes: u32,
@@ -94,17 +107,19 @@ impl Default for Settings {
             backoff: backoff.into(),
             half_life: minutes(10),
             forget_after: minutes(60),
-            attempts: 2,
-            wait: minutes(3),
+            attempts: None,
+            wait: None,
             launch_timeout: minutes(6),
             tie_tolerance: 0.03,
             availability_weight: 0.0,
             ceiling: None,
             price_rules: Vec::new(),
+            commitments: Vec::new(),
+            spread: Spread { margin: 0.1, max_pool_share: None, max_zone_share: None },
             tiers: Vec::new(),
             handover: HandoverSettings {
                 enabled: false,
-                attempts: 4,
+                attempts: None,
                 nodes_per_hour: 100,
                 lingering_nodes: 50,
                 request_age: minutes(10),

@@ -95,8 +95,8 @@ impl Autoscaler {
             return None;
         }
         self.scale_down(world, now);
- world.schedule(now);
- self.request(world, false, now).or_else(|| self.request(world, true, now))
+        world.schedule(now);
+        self.request(world, false, now).or_else(|| self.request(world, true, now))
     }
 
     /// Its next loop begins by then, as one does after a scale-up or a new pod.
@@ -171,7 +171,8 @@ impl Autoscaler {
             };
             let timed_out = group.nodes.iter().any(unregistered);
             group.nodes.retain(|node| {
-                let is_due = node.pods.is_empty() && self.removes_at(node).is_some_and(|at| at <= now);
+                let is_due =
+                    node.pods.is_empty() && self.removes_at(node).is_some_and(|at| at <= now);
                 !unregistered(node) && !is_due
             });
             let removed = live - group.live();
@@ -287,7 +288,8 @@ impl Autoscaler {
         let hosts = hosts.filter_map(|group| {
             let view = self.groups.get(&group.id)?;
             let counted = self.release.counts_others_nodes() || view.requested_at.is_some();
-            let open = view.backoff_until.is_none_or(|until| until <= now) && view.is_healthy(group);
+            let open =
+                view.backoff_until.is_none_or(|until| until <= now) && view.is_healthy(group);
             Some(estimator::Host {
                 group,
                 upcoming: u32::from(counted) * view.desired.saturating_sub(group.ready()),

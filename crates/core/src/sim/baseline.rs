@@ -14,7 +14,9 @@ pub fn reply(policy: Policy, request: &ScaleUpRequest, site: &Site, world: &Worl
             Policy::Priority | Policy::PriorityTuned => {
                 (!group.is_spot(), at_start.price() / f64::from(group.pods_per_node))
             }
-            Policy::LeastWaste => (false, nodes_per_work * f64::from(group.pods_per_node * POD_WORK)),
+            Policy::LeastWaste => {
+                (false, nodes_per_work * f64::from(group.pods_per_node * POD_WORK))
+            }
             Policy::Oracle => {
                 let is_dry = !group.offerings.iter().any(|one| world.has_room(&one.pool));
                 (is_dry, nodes_per_work * group.price())
@@ -24,9 +26,12 @@ pub fn reply(policy: Policy, request: &ScaleUpRequest, site: &Site, world: &Worl
         Some((score, &group.id))
     });
     let mut scores: Vec<_> = scores.collect();
-    let best = scores.iter().copied().reduce(|best, next| if next.0 < best.0 { next } else { best });
+    let best =
+        scores.iter().copied().reduce(|best, next| if next.0 < best.0 { next } else { best });
     // A person gives each group a priority of its own.
     let is_listed = matches!(policy, Policy::Priority | Policy::PriorityTuned);
-    scores.retain(|one| best.is_some_and(|best| if is_listed { *one == best } else { one.0 == best.0 }));
+    scores.retain(|one| {
+        best.is_some_and(|best| if is_listed { *one == best } else { one.0 == best.0 })
+    });
     scores.into_iter().map(|(_, id)| id.clone()).collect()
 }

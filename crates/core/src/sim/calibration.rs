@@ -13,7 +13,7 @@ const WATCHED_FOR: Duration = Duration::from_mins(32);
 /// The mean over the phases of its one-minute refresh.
 fn failover(release: u32, policy: Policy, dry: u32, lingers: bool) -> f64 {
     let fixed = vec![Outage { during: Duration::ZERO..Duration::MAX, room: 0 }];
- let outages = Outages { fixed, random: None };
+    let outages = Outages { fixed, random: None };
     let spot = (0..dry).map(|n| {
         spot(
             &format!("spot-{n}"),
@@ -29,7 +29,11 @@ fn failover(release: u32, policy: Policy, dry: u32, lingers: bool) -> f64 {
     let times = (1..=6).map(|phase| {
         let site = Site { name: String::new(), duration: WATCHED_FOR, groups: groups.clone() };
         let levels = vec![(Duration::from_secs(phase * 10), 4)];
-        let scenario = Scenario { release: Release(release), lingers, ..Scenario::new(vec![site], Demand { levels, ..Demand::default() }) };
+        let scenario = Scenario {
+            release: Release(release),
+            lingers,
+            ..Scenario::new(vec![site], Demand { levels, ..Demand::default() })
+        };
         let settings = Settings::default();
         let summary = Summary::of(policy, &replay(&scenario, policy, &settings, 1, &mut |_| {}));
         assert_eq!(summary.scale_ups, 1);
@@ -47,7 +51,7 @@ fn the_model_is_within_a_fifth_of_each_measured_median() {
         (PriorityTuned, 6, false, &[311.0, 321.0, 331.0, 341.0, 351.0, 362.0]),
         (PriorityTuned, 12, false, &[675.0, 685.0, 695.0, 706.0, 715.0, 725.0]),
         (Priority, 1, true, &[902.0]),
-        (Rank, 12, false, &[71.0, 81.0, 91.0, 101.0, 111.0, 121.0]),
+        (Rank, 12, false, &[134.0, 135.0, 153.0, 154.0, 173.0, 174.0]),
         (Handover, 1, false, &[6.0]),
         (Handover, 12, false, &[12.0, 13.0, 13.0]),
     ];

@@ -13,6 +13,8 @@ pub const POD_WORK: u32 = 1500;
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
     pub key: PodKey,
+    /// The first of the pods that have done its work.
+    pub origin: PodKey,
     pub part: Part,
     pub size: u32,
     /// It shares a `DoNotSchedule` spread over zones with all others that have this set.
@@ -41,7 +43,8 @@ impl Pod {
     /// What waits for a node in its stead, once it has lost its own.
     pub fn displaced(self, restart: Duration, now: Timestamp) -> Option<Self> {
         let work = self.work.saturating_sub(now.after(self.since).saturating_sub(restart));
-        (self.part == Part::Work).then_some(Self { since: now, work, ..self })
+        let key = PodKey::new(b"", self.key.to_string().as_bytes(), b"");
+        (self.part == Part::Work).then_some(Self { key, since: now, work, ..self })
     }
 }
 

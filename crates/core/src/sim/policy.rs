@@ -60,7 +60,11 @@ impl Policy {
             Settings { rebalance: Rebalance::default(), decay: Vec::new(), ..given.clone() };
         settings.handover.enabled = self != Self::Rank;
         match self {
-            Self::Random | Self::Priority | Self::PriorityTuned | Self::Oracle | Self::LeastWaste => return None,
+            Self::Random
+            | Self::Priority
+            | Self::PriorityTuned
+            | Self::Oracle
+            | Self::LeastWaste => return None,
             Self::Rank | Self::Handover => {}
             Self::Return => {
                 settings.rebalance = Rebalance { dry_run: false, ..given.rebalance.clone() };

@@ -85,7 +85,11 @@ fn inventory(world: &World) -> Inventory {
     };
     let mut specs = HashMap::new();
     let mut spec = |size| {
-        let new = || SchedulingSpec { requests: room(size), replaced_at_once: true, ..SchedulingSpec::default() };
+        let new = || SchedulingSpec {
+            requests: room(size),
+            replaced_at_once: true,
+            ..SchedulingSpec::default()
+        };
         Arc::clone(specs.entry(size).or_insert_with(|| new().into()))
     };
     let (namespace, labels) = (Arc::<str>::from("default"), Arc::default());
@@ -155,7 +159,8 @@ mod tests {
 
         let mut settings = Settings::default();
         (settings.rebalance.consolidate_below, settings.rebalance.max_drains) = (0.6, cap);
-        let mut sidecar = Sidecar::start(State::default(), settings, Sidecar::beside(Release(36)), &world, start);
+        let mut sidecar =
+            Sidecar::start(State::default(), settings, Sidecar::beside(Release(36)), &world, start);
         let flags = AutoscalerFlags {
             scale_down_unneeded_time: Duration::from_mins(1),
             ..AutoscalerFlags::default()

@@ -75,7 +75,10 @@ impl Record {
             spot_hours: 0.0,
             launched: 0,
             evictions: 0,
-            interrupted: 0, pending_hours: 0.0, losses: VecDeque::new(), worst_loss: 0.0,
+            interrupted: 0,
+            pending_hours: 0.0,
+            losses: VecDeque::new(),
+            worst_loss: 0.0,
         }
     }
 
@@ -112,10 +115,11 @@ impl Record {
     /// The world has stood as it is for this time.
     pub(super) fn pass(&mut self, world: &World, time: Range<Duration>) {
         let hours = time.end.saturating_sub(time.start).as_secs_f64() / 3600.0;
- self.pending_hours += hours * world.pending.len() as f64;
+        self.pending_hours += hours * world.pending.len() as f64;
         for group in &world.groups {
             let node_hours = f64::from(group.live()) * hours;
-            self.cost += hours * group.nodes.iter().map(|node| group.offering_of(node).price).sum::<f64>();
+            self.cost +=
+                hours * group.nodes.iter().map(|node| group.offering_of(node).price).sum::<f64>();
             self.node_hours += node_hours;
             if group.is_spot() {
                 self.spot_hours += node_hours;
@@ -129,7 +133,8 @@ impl Record {
             slice.waiting_pods += share * world.pending.len() as f64;
             slice.nodes += share * f64::from(world.groups.iter().map(Group::live).sum::<u32>());
             for (dry, group) in slice.dry.iter_mut().zip(&world.groups) {
-                let pools = group.offerings.iter().filter(|one| world.room.get(&one.pool) == Some(&0));
+                let pools =
+                    group.offerings.iter().filter(|one| world.room.get(&one.pool) == Some(&0));
                 *dry += share * pools.count() as f64 / group.offerings.len() as f64;
             }
         }

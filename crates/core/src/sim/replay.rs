@@ -61,7 +61,7 @@ impl<'a> Run<'a> {
     ) -> Self {
         let groups = site.groups.iter().map(|(group, _)| group.clone());
         let mut world = World::new(groups.collect(), scenario.delays);
- world.lingers = scenario.lingers;
+        world.lingers = scenario.lingers;
         let mut flags = AutoscalerFlags::default();
         if policy == Policy::PriorityTuned {
             flags.node_group_backoff.initial = flags.node_group_backoff.max;
@@ -85,16 +85,13 @@ impl<'a> Run<'a> {
             autoscaler,
             sidecar,
             rebalancer,
-            outages: Vec::new(), random: Rng::with_seed(seed),
+            outages: Vec::new(),
+            random: Rng::with_seed(seed),
             record: Record::new(site.duration, site.groups.len()),
         }
     }
 
-    fn play(
-        mut self,
-        script: Script<'a>,
-        progress: &mut dyn FnMut(Duration),
-    ) -> Record {
+    fn play(mut self, script: Script<'a>, progress: &mut dyn FnMut(Duration)) -> Record {
         let mut script = script.into_iter().map(|(at, change)| (START.plus(at), change)).peekable();
         let (mut now, end) = (START, START.plus(self.site.duration));
         // Where only the autoscaler's loop is due, the last plan still stands.
@@ -177,7 +174,8 @@ impl<'a> Run<'a> {
             None => baseline::reply(self.policy, request, self.site, &self.world),
         };
         self.random.shuffle(&mut reply);
-        reply }
+        reply
+    }
 
     /// Returns whether the cloud has anything new to show.
     fn take_events(&mut self, now: Timestamp) -> bool {

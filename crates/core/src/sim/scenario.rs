@@ -74,7 +74,12 @@ pub enum Change<'a> {
     OutageBegins(&'a Pool, u32),
     OutageEnds(&'a Pool, u32),
     Price(&'a Pool, f64),
-    Pods { count: u32, size: u32, work: Duration, until: Duration },
+    Pods {
+        count: u32,
+        size: u32,
+        work: Duration,
+        until: Duration,
+    },
 }
 
 /// In order of time.
@@ -149,14 +154,20 @@ impl Demand {
             while at < duration {
                 at += about(jobs.every, random);
                 let (count, work) = (random.u32(1..=jobs.most_pods), about(jobs.run_for, random));
-                all.push((at, Change::Pods { count, size: size(random), work, until: Duration::MAX }));
+                all.push((
+                    at,
+                    Change::Pods { count, size: size(random), work, until: Duration::MAX },
+                ));
             }
         }
         // The newest pods are the first to go, as in a ReplicaSet.
         let mut running = Vec::new();
         for &(until, level) in self.levels.iter().chain([&(Duration::MAX, 0)]) {
             for began in running.split_off(running.len().min(level as usize)) {
-                all.push((began, Change::Pods { count: 1, size: size(random), work: Duration::MAX, until }));
+                all.push((
+                    began,
+                    Change::Pods { count: 1, size: size(random), work: Duration::MAX, until },
+                ));
             }
             running.resize(level as usize, until);
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::group::Node;
 use super::pods::{Part, Pod, Spread, first_fit};
 use super::{Event, World};
-use crate::model::{InstanceId,PodKey, TaintEffect, TimestampExt};
+use crate::model::{InstanceId, PodKey, TaintEffect, TimestampExt};
 
 impl World {
     pub fn pending_keys(&self) -> impl Iterator<Item = PodKey> {
@@ -24,7 +24,14 @@ impl World {
         self.add_work(count, 1, Duration::MAX, Timestamp::MAX, now);
     }
 
-    pub fn add_work(&mut self, pods: u32, size: u32, work: Duration, deadline: Timestamp, now: Timestamp) {
+    pub fn add_work(
+        &mut self,
+        pods: u32,
+        size: u32,
+        work: Duration,
+        deadline: Timestamp,
+        now: Timestamp,
+    ) {
         for _ in 0..pods {
             let pod = Pod { size, work, deadline, ..self.new_pod(Part::Work, now) };
             self.pending.push(pod);
@@ -34,17 +41,25 @@ impl World {
     pub fn new_pod(&mut self, part: Part, now: Timestamp) -> Pod {
         self.serial += 1;
         let key = PodKey::new(b"", &self.serial.to_le_bytes(), b"");
-        Pod { key, part, size: 1, spread: false, since: now, work: Duration::MAX, deadline: Timestamp::MAX }
+        Pod {
+            key,
+            origin: key,
+            part,
+            size: 1,
+            spread: false,
+            since: now,
+            work: Duration::MAX,
+            deadline: Timestamp::MAX,
+        }
     }
 
     /// The pod keeps its room for `grace`, and is replaced at once.
     pub fn evict(&mut self, key: PodKey, grace: Duration, now: Timestamp) {
-        let fresh = self.new_pod(Part::Work, now).key;
         let nodes = self.groups.iter_mut().flat_map(|group| &mut group.nodes);
         let Some(pod) = nodes.flat_map(|node| &mut node.pods).find(|pod| pod.key == key) else {
             return;
         };
-        self.pending.extend(pod.displaced(self.delays.restart, now).map(|pod| Pod { key: fresh, ..pod }));
+        self.pending.extend(pod.displaced(self.delays.restart, now));
         (pod.part, pod.deadline) = (Part::Leaving, pod.deadline.min(now.plus(grace)));
         self.events.push((now, Event::Evicted));
     }
@@ -52,10 +67,12 @@ impl World {
     /// Evicts the node's pods at once, if they fit on the others.
     pub fn drain(&mut self, id: &InstanceId, now: Timestamp) -> bool {
         let nodes = self.groups.iter().flat_map(|group| &group.nodes);
-        let others = nodes.clone().filter(|node| node.id != *id && node.ready && node.marks.taint.is_none());
+        let others =
+            nodes.clone().filter(|node| node.id != *id && node.ready && node.marks.taint.is_none());
         let mut free = others.map(Node::free).collect();
         let pods = nodes.filter(|node| node.id == *id).flat_map(|node| &node.pods);
-        let moved: Vec<_> = pods.filter_map(|pod| pod.displaced(self.delays.restart, now)).collect();
+        let moved: Vec<_> =
+            pods.filter_map(|pod| pod.displaced(self.delays.restart, now)).collect();
         let fit = moved.iter().all(|pod| first_fit(&mut free, pod.size));
         if fit {
             self.events.extend(moved.iter().map(|_| (now, Event::Evicted)));
@@ -86,8 +103,7 @@ impl World {
         while self.pending.first().is_some_and(|pod| pod.spread) {
             let spread = self.spread();
             let place = self.groups.iter().enumerate().find_map(|(index, group)| {
-                let has_room =
-                    |node: &Node| node.ready && node.free() > 0;
+                let has_room = |node: &Node| node.ready && node.free() > 0;
                 let node = group.nodes.iter().position(has_room)?;
                 (spread.allows(&group.pool().zone) > 0).then_some((index, node))
             });
@@ -122,9 +138,7 @@ impl World {
             }
         }
         let wanted = !self.unbound.is_empty();
-        for group in
-            self.groups.iter_mut().filter(|one| wanted && one.is_spot())
-        {
+        for group in self.groups.iter_mut().filter(|one| wanted && one.is_spot()) {
             for node in group.nodes.iter_mut().filter(|one| one.ready && one.marks.taint.is_none())
             {
                 while let Some(placeholder) = take_fitting(&mut self.unbound, node) {

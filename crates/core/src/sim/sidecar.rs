@@ -23,7 +23,8 @@ impl Sidecar {
     pub fn start(
         state: State,
         settings: Settings,
-        autoscaler: AutoscalerInfo, world: &World,
+        autoscaler: AutoscalerInfo,
+        world: &World,
         now: Timestamp,
     ) -> Self {
         let mut engine = Engine::new(state, settings);

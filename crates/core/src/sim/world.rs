@@ -33,8 +33,6 @@ impl Default for Delays {
     }
 }
 
-
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Actor {
     Autoscaler,
@@ -55,8 +53,11 @@ pub enum Event {
     },
     Launched(GroupId),
     LaunchFailed(GroupId),
-    /// The cloud took machines back, with these of the pods that were running.
-    Interrupted { pods: Vec<PodKey>, running: usize },
+    /// The cloud took machines back, with some of the pods that were running, by their origin.
+    Interrupted {
+        pods: Vec<PodKey>,
+        running: usize,
+    },
     /// Cluster-autoscaler removed a node that it didn't need.
     Removed(GroupId),
     /// A pod was placed, after waiting this long.
@@ -87,13 +88,12 @@ pub struct World {
     pub(super) serial: u64,
 }
 
-
-
 impl World {
     pub fn new(groups: Vec<Group>, delays: Delays) -> Self {
         Self {
             groups,
-            room: BTreeMap::new(), lingers: false,
+            room: BTreeMap::new(),
+            lingers: false,
             pending: Vec::new(),
             unbound: Vec::new(),
             events: Vec::new(),
@@ -137,7 +137,7 @@ impl World {
             }
         }
         if !taken.is_empty() {
-            let pods = self.pending_keys().skip(waiting).collect();
+            let pods = self.pending[waiting..].iter().map(|pod| pod.origin).collect();
             self.events.push((now, Event::Interrupted { pods, running }));
         }
     }
@@ -173,7 +173,8 @@ impl World {
         let group = &mut self.groups[index];
         let beyond = group.live().saturating_sub(group.desired).min(most);
         let terminate = |node: Node| {
-            self.pending.extend(node.pods.iter().filter_map(|pod| pod.displaced(self.delays.restart, now)));
+            self.pending
+                .extend(node.pods.iter().filter_map(|pod| pod.displaced(self.delays.restart, now)));
             !node.pods.is_empty()
         };
         group.nodes.drain(..beyond as usize).map(terminate).collect()

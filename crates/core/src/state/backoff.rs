@@ -16,15 +16,11 @@ use crate::model::{
 };
 use crate::settings::Settings;
 
-/// How far one dry spot pool speaks for the rest of its family: the correlation between zones in
-/// the traces credited in docs/ranking.md.
-const FAMILY_CORRELATION: f64 = 0.43;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Backoffs {
     #[serde(with = "As::<Vec<(Same, Same)>>")]
     scopes: BTreeMap<Scope, Backoff>,
-    /// When each family last ran out of spot, in any size or zone.
+    /// Nothing adds to this, but earlier releases open no file without it.
     dry_families: BTreeMap<Family, Timestamp>,
     /// When an operator last cleared each scope. Earlier failures stay ignored when read again.
     #[serde(default, with = "As::<Vec<(Same, Same)>>", skip_serializing_if = "BTreeMap::is_empty")]
@@ -63,9 +59,7 @@ impl Backoffs {
             if self.cleared.get(&scope).is_some_and(|cleared| failure.at <= *cleared) {
                 continue;
             }
-            if class == FailureClass::Capacity {
-                self.note_dry_family(&from.group, &scope, failure.at);
-            }
+
             let previous = self.scopes.get(&scope);
             let mut next = Backoff {
                 class,
@@ -98,16 +92,6 @@ impl Backoffs {
         news
     }
 
-    fn note_dry_family(&mut self, group: &NodeGroup, scope: &Scope, at: Timestamp) {
-        let Scope::Pool(Pool { market: CapacityType::Spot, instance_type, .. }) = scope else {
-            return;
-        };
-        if let Some(machine) = group.machines().iter().find(|m| m.instance_type == *instance_type) {
-            let last = self.dry_families.entry(machine.family.clone()).or_insert(at);
-            *last = at.max(*last);
-        }
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (&Scope, &Backoff)> {
         self.scopes.iter()
     }
@@ -130,9 +114,6 @@ impl Backoffs {
             for (machine, pool) in group.pools(market) {
                 let quota = Scope::Quota { market, quota: machine.quota.clone() };
                 scopes.extend([Scope::Pool(pool), quota, Scope::Market(market)]);
-                if market == CapacityType::Spot {
-                    self.dry_families.remove(&machine.family);
-                }
             }
         }
         self.cleared.extend(scopes.iter().map(|scope| (scope.clone(), now)));
@@ -185,12 +166,9 @@ impl Backoffs {
         now: Timestamp,
     ) -> f64 {
         let fade = |at| 0.5_f64.powf(now.after(at).div_duration_f64(settings.half_life));
-        let of_family = pool
-            .filter(|(_, pool)| pool.market == CapacityType::Spot)
-            .and_then(|(machine, _)| self.dry_families.get(&machine.family))
-            .map_or(0.0, |at| FAMILY_CORRELATION * fade(*at));
+
         let own = self.against(group, pool, asked).map(|(_, earlier)| fade(earlier.last_failure));
-        own.fold(of_family, f64::max)
+        own.fold(0.0, f64::max)
     }
 }
 

@@ -7,8 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Losses;
-use crate::model::{GroupId, InstanceId, LaunchFailure, NodeGroup, Size, TimestampExt};
+use super::{History, Losses};
+use crate::model::{
+    CapacityType, GroupId, InstanceId, LaunchFailure, NodeGroup, Size, TimestampExt, is_default,
+};
+
+use crate::settings::Settings;
 
 pub type Groups = BTreeMap<GroupId, GroupState>;
 
@@ -49,6 +53,8 @@ pub struct GroupState {
     pub availability: Option<(f64, Timestamp)>,
     #[serde(skip)]
     pub losses: Losses,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: History,
     shortage: Option<Shortage>,
 }
 
@@ -87,6 +93,7 @@ impl GroupState {
             grew_at: None,
             availability: None,
             losses: Losses::default(),
+            history: History::default(),
         }
     }
 
@@ -147,6 +154,11 @@ impl GroupState {
         group.launch = group.launch.or_else(|| self.group.launch.clone());
         let begun = Shortage { whole_at: Some(self.read_at), first_failure: None };
         self.shortage = (group.size.shortfall() > 0).then(|| self.shortage.unwrap_or(begun));
+        // We don't know what ran, or was lost, while no process was reading.
+        let ran = self
+            .first_read_at
+            .map_or(0.0, |_| self.group.nodes_in(CapacityType::Spot, self.group.size.live));
+        self.history.pass(ran, read_at.after(self.read_at));
         self.read_at = read_at;
         let (old, new) = (self.group.size, group.size);
         if new.live > old.live {
@@ -183,8 +195,16 @@ impl GroupState {
         newest
     }
 
-    /// Failures so far no longer make it stuck.
+    /// Whether it runs machines or has just launched some, and has lost none since.
+    pub fn is_undisturbed(&self, settings: &Settings, now: Timestamp) -> bool {
+        let recently = now.minus(settings.half_life);
+        let since = self.grew_at.map_or(recently, |at| at.max(recently));
+        (self.group.size.live > 0 || since > recently) && self.losses.latest < Some(since)
+    }
+
+    /// Failures so far no longer make it stuck, or count in its history.
     pub fn clear(&mut self, now: Timestamp) {
+        self.history = History::default();
         self.shortage =
             self.shortage.and(Some(Shortage { whole_at: Some(now), first_failure: None }));
     }

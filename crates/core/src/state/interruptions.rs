@@ -1,7 +1,7 @@
 //! Spot machines that the cloud has taken back, or has said that it will.
 //!
-//! Any spot machine can go at any time, so losing an old one says little. Losing a young one says
-//! that its pool is running dry, even while launches there still succeed.
+//! Every loss counts towards its pool's [`History`](super::History). Young machines that keep
+//! dying say more: that the pool is running dry, even while launches there still succeed.
 //! A machine that was drained, or that its group replaced by choice, was not lost.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -10,16 +10,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Groups;
 use crate::model::{CapacityType, GroupId, InstanceId, NodeGroup, TimestampExt};
 use crate::settings::Settings;
 
 const YOUNG: Duration = Duration::from_mins(15);
 /// Losses this close together have one cause.
 const BURST: Duration = Duration::from_mins(2);
-/// The risk that one burst adds, which outweighs a price that is up to about 15% lower.
-const RISK: f64 = 0.35;
-/// It fades this many times more slowly than a failure's, as the next try costs running work.
-const SLOWER: f64 = 3.0;
+
 /// A second burst within this time counts as a failed launch.
 const REPEATED_WITHIN: Duration = Duration::from_mins(30);
 const KEEP_NOTICES: Duration = Duration::from_mins(15);
@@ -36,13 +34,17 @@ pub struct Interruptions {
     /// The young machines that we know to have had no Ready Node yet.
     #[serde(skip)]
     booting: BTreeSet<InstanceId>,
+    /// Machines whose end will be no news, as they are retired or already counted.
+    #[serde(skip)]
+    expected: BTreeSet<InstanceId>,
 }
 
-/// A young machine that was taken back.
+/// A machine that was taken back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
     pub group: GroupId,
     pub machine: InstanceId,
+    /// It is the first of some young ones.
     pub begins_burst: bool,
     /// Why it is as bad as a failed launch, if it is.
     pub failure: Option<&'static str>,
@@ -65,12 +67,17 @@ impl Interruptions {
             self.births.insert(born.clone(), (after.id.clone(), read_at));
             self.booting.insert(born.clone());
         }
-        after.retiring.iter().for_each(|machine| self.retired(machine));
+        after
+            .retiring
+            .iter()
+            .filter(|machine| old.contains(*machine))
+            .for_each(|machine| self.retired(machine));
         // Whatever replaces machines by choice keeps the group whole, or says that they retire.
         let taken = lost > 0 && after.size.shortfall() > 0;
         let losses = old.difference(new).filter_map(|machine| {
-            let counted = taken.then(|| self.lost(machine, now));
-            self.retired(machine);
+            let counted = taken.then(|| self.lost(&after.id, machine, now));
+            self.births.remove(machine);
+            self.expected.remove(machine);
             counted?
         });
         losses.collect()
@@ -78,6 +85,7 @@ impl Interruptions {
 
     pub fn retired(&mut self, machine: &InstanceId) {
         self.births.remove(machine);
+        self.expected.insert(machine.clone());
     }
 
     /// `ready` is `None` while we can't tell.
@@ -88,19 +96,32 @@ impl Interruptions {
     }
 
     /// The machine is about to go. One that boots counts once it has gone, and leaves its raise short.
-    pub fn on_notice(&mut self, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
-        if self.booting.contains(machine) { None } else { self.lost(machine, now) }
+    pub fn on_notice(
+        &mut self,
+        group: &GroupId,
+        machine: &InstanceId,
+        now: Timestamp,
+    ) -> Option<Loss> {
+        if self.booting.contains(machine) { None } else { self.lost(group, machine, now) }
     }
 
-    /// The cloud says that it will take this machine, such as `i-0abc`.
-    pub fn notice(&mut self, name: &str, now: Timestamp) -> Option<Loss> {
+    /// The cloud says that it will take the machine of this name, such as `i-0abc`.
+    pub fn notice(&mut self, name: &str, now: Timestamp) {
         self.notices.insert(name.to_owned(), now);
-        let machine = self.births.keys().find(|id| last_part(id) == name)?.clone();
-        self.on_notice(&machine, now)
     }
 
-    fn lost(&mut self, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
-        let (group, _) = self.births.remove(machine).filter(|(_, at)| now.after(*at) < YOUNG)?;
+    fn lost(&mut self, group: &GroupId, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
+        let loss = Loss {
+            group: group.clone(),
+            machine: machine.clone(),
+            begins_burst: false,
+            failure: None,
+        };
+        if !self.expected.insert(machine.clone()) {
+            return None;
+        } else if self.births.remove(machine).is_none_or(|(_, at)| now.after(at) >= YOUNG) {
+            return Some(loss);
+        }
         let bursts = self.bursts.entry(group.clone()).or_default();
         let since_last = bursts.last().map_or(Duration::MAX, |last| now.after(*last));
         let begins_burst = since_last >= BURST;
@@ -112,29 +133,28 @@ impl Interruptions {
                 .contains(&since_last)
                 .then_some("the cloud keeps taking its young machines back")
         };
-        Some(Loss { group, machine: machine.clone(), begins_burst, failure })
+        Some(Loss { begins_burst, failure, ..loss })
     }
 
     pub fn is_on_notice(&self, machine: &InstanceId) -> bool {
-        self.notices.contains_key(last_part(machine))
+        self.notices.contains_key(machine.name())
     }
 
     pub fn latest(&self, group: &GroupId) -> Option<Timestamp> {
         self.bursts.get(group)?.last().copied()
     }
 
-    /// From 0 to 1.
-    pub fn risk(&self, group: &GroupId, settings: &Settings, now: Timestamp) -> f64 {
-        let fade = |at| 0.5_f64.powf(now.after(at).div_duration_f64(settings.half_life) / SLOWER);
-        let bursts = self.bursts.get(group).into_iter().flatten();
-        1.0 - bursts.map(|at| 1.0 - RISK * fade(*at)).product::<f64>()
-    }
-
     pub fn clear(&mut self, group: &GroupId) {
         self.bursts.remove(group);
     }
 
-    pub fn forget(&mut self, settings: &Settings, now: Timestamp) {
+    pub fn forget(&mut self, groups: &Groups, settings: &Settings, now: Timestamp) {
+        if !self.expected.is_empty() {
+            let listed =
+                groups.values().flat_map(|tracked| tracked.group.instances.iter().flatten());
+            self.expected =
+                listed.filter(|machine| self.expected.contains(*machine)).cloned().collect();
+        }
         self.births.retain(|_, (_, at)| now.after(*at) < YOUNG);
         self.notices.retain(|_, at| now.after(*at) < KEEP_NOTICES);
         self.bursts.retain(|_, bursts| {
@@ -142,10 +162,6 @@ impl Interruptions {
             !bursts.is_empty()
         });
     }
-}
-
-fn last_part(machine: &InstanceId) -> &str {
-    machine.as_ref().rsplit('/').next().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -172,16 +188,27 @@ mod tests {
         })
     }
 
-    #[test]
-    fn losing_young_nodes_outweighs_a_slightly_lower_price_for_a_while() {
-        let mut scene = running_for(500);
-        assert_eq!(lose(&mut scene, 3, 0).restart().ask(), ["steady"]);
-        assert_eq!(scene.wait(3700).ask(), ["cheap"]);
+    fn lost(scene: &mut Scene) -> u32 {
+        scene.state().groups[&"cheap".into()].history.lost.round() as u32
     }
 
     #[test]
-    fn losing_an_old_node_counts_only_until_it_is_replaced() {
+    fn a_pool_that_keeps_losing_machines_of_any_age_costs_more_until_that_is_forgotten() {
+        let mut scene = running_for(0);
+        scene.settings().spread.margin = 0.0;
+        scene.resize("steady", 3).launch("steady", 3);
+        for _ in 0..20 {
+            lose(scene.wait(1800), 3, 0).wait(20).launch("cheap", 3);
+        }
+        assert!((1.4..2.0).contains(&scene.ranked("cheap").evidence.loss_rate));
+        assert_eq!(scene.restart().wait(20).ask(), ["steady"]);
+        assert_eq!(scene.wait(86_400).ask(), ["cheap"]);
+    }
+
+    #[test]
+    fn a_group_that_has_lost_a_node_is_left_out_until_it_is_replaced() {
         let mut scene = running_for(86_400);
+        scene.settings().spread.margin = 0.0;
         assert_eq!(lose(&mut scene, 1, 0).verdict("cheap"), "reclaimed");
         assert_eq!(scene.wait(15).launch("cheap", 1).ask(), ["cheap"]);
     }
@@ -212,18 +239,19 @@ mod tests {
         for (index, way) in ways.into_iter().enumerate() {
             let mut scene = running_for(500);
             way(&mut scene);
-            assert!(scene.ranked("cheap").risk < f64::EPSILON, "way {index}");
+            assert_eq!(lost(&mut scene), 0, "way {index}");
         }
     }
 
     #[test]
-    fn a_burst_counts_once_and_so_does_a_notice_with_its_loss() {
-        let risk = |scene: &mut Scene| (scene.ranked("cheap").risk * 10.0).round() as u32;
-        let mut scene = running_for(60);
-        scene.engine.notice_read("0", scene.now);
-        assert_eq!(risk(&mut scene), 4);
-        assert_eq!(risk(lose(scene.wait(20), 2, 0)), 3);
-        assert_eq!(risk(scene.wait(130)), 3);
+    fn a_notice_and_its_loss_count_once_whatever_the_machines_age() {
+        for age in [60, 86_400] {
+            let mut scene = running_for(age);
+            scene.engine.notice_read("0", scene.now);
+            scene.engine.node_on_notice(&"cheap/0".into(), scene.now);
+            assert_eq!(lost(&mut scene), 1);
+            assert_eq!(lost(lose(scene.wait(20), 2, 0)), 2);
+        }
     }
 
     #[test]

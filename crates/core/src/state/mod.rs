@@ -11,6 +11,7 @@ pub mod classify;
 mod fallbacks;
 mod gap;
 mod groups;
+mod history;
 mod interruptions;
 mod losses;
 mod raises;
@@ -26,6 +27,7 @@ pub use ca_status::*;
 pub use fallbacks::*;
 pub use gap::*;
 pub use groups::*;
+pub use history::*;
 pub use interruptions::*;
 use jiff::Timestamp;
 pub use losses::*;
@@ -35,7 +37,9 @@ pub use scale_ups::*;
 use serde::{Deserialize, Serialize};
 pub use waits::*;
 
-use crate::model::{AutoscalerInfo, GroupId, InstanceId, NodeGroup, PriceBook, is_default};
+use crate::model::{
+    AutoscalerInfo, GroupId, InstanceId, NodeGroup, PriceBook, Reservation, is_default,
+};
 
 /// Everything that a decision may rest on. This is also the content of the state file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +55,9 @@ pub struct State {
     pub fallbacks: Fallbacks,
     #[serde(default, skip_serializing_if = "is_default")]
     pub interruptions: Interruptions,
+    /// Capacity that the account has reserved, as last read.
+    #[serde(skip)]
+    pub reservations: Vec<Reservation>,
     #[serde(skip)]
     pub autoscaler: AutoscalerInfo,
     /// From its status config map.
@@ -65,6 +72,9 @@ pub struct State {
     /// When cluster-autoscaler last asked this process, with hand-over on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub asked_at: Option<Timestamp>,
+    /// When pods last found spot after several failed attempts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub long_search_at: Option<Timestamp>,
     /// When our role was last denied a direct launch.
     #[serde(skip)]
     pub launch_denied_at: Option<Timestamp>,

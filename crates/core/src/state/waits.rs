@@ -2,13 +2,14 @@
 //! to pods, so that new work gets to try spot again while old work moves on.
 
 use std::collections::{BTreeMap, BTreeSet};
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Groups;
-use crate::model::{AutoscalerFlags, Family, PodKey, ScaleUpRequest, TimestampExt};
+use crate::model::{AutoscalerFlags, Family, PodKey, ScaleUpRequest, TimestampExt, is_default};
 use crate::settings::Settings;
 
 /// Bounds memory. Past it, further pods go without a budget until these are done.
@@ -29,6 +30,9 @@ pub struct Wait {
     pub patience: Option<Duration>,
     pub failed_attempts: u32,
     pub failed_families: BTreeSet<Family>,
+    /// Those that went to a group whose machines ran undisturbed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_undisturbed: u32,
 }
 
 impl Waits {
@@ -69,9 +73,10 @@ impl Waits {
         self.each(pods, |wait| wait.answered = true);
     }
 
-    pub fn spot_failed(&mut self, pods: &[PodKey], families: &BTreeSet<Family>) {
+    pub fn spot_failed(&mut self, pods: &[PodKey], families: &BTreeSet<Family>, undisturbed: bool) {
         self.each(pods, |wait| {
             wait.failed_attempts = wait.failed_attempts.saturating_add(1);
+            wait.failed_undisturbed = wait.failed_undisturbed.saturating_add(undisturbed.into());
             wait.failed_families.extend(families.iter().cloned());
         });
     }
@@ -115,6 +120,7 @@ impl Wait {
             patience,
             failed_attempts: 0,
             failed_families: BTreeSet::new(),
+            failed_undisturbed: 0,
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Group {
     pub version: Option<&'static str>,
     pub launch_configuration: bool,
     pub mixed: Option<Mixed>,
+    /// The capacity reservation that its launch template targets.
+    pub reservation: Option<&'static str>,
     pub suspended: bool,
     pub protected: bool,
     /// The cloud's forecast for it is poor.
@@ -111,6 +113,7 @@ pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
         version: None,
         launch_configuration: false,
         mixed: None,
+        reservation: None,
         suspended: false,
         protected: false,
         scarce: false,

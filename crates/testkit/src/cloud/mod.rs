@@ -59,6 +59,16 @@ pub struct Resize {
     pub ours: bool,
 }
 
+/// An active capacity reservation for Linux, in the first zone.
+pub struct Reservation {
+    pub id: &'static str,
+    pub instance_type: &'static str,
+    /// `open` or `targeted`.
+    pub criteria: &'static str,
+    pub total: u32,
+    pub available: u32,
+}
+
 pub struct Account {
     pub groups: Vec<Group>,
     /// By type, zone and product.
@@ -75,6 +85,7 @@ pub struct Account {
     pub token_life: Duration,
     /// Further rows of the price list, in the cloud's own shape.
     pub price_rows: Vec<serde_json::Value>,
+    pub reservations: Vec<Reservation>,
     pub launch_delay: Duration,
     /// `None` denies `LaunchInstances`, as cluster-autoscaler's usual role does.
     pub launch_instances: Option<Adds>,
@@ -119,6 +130,7 @@ impl FakeCloud {
             latency: Duration::ZERO,
             token_life: Duration::from_hours(1),
             price_rows: Vec::new(),
+            reservations: Vec::new(),
             queue: Vec::new(),
             delay: None,
             launch_delay: Duration::from_millis(300),

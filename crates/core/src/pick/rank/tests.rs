@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, request, spot};
-use crate::model::{HourlyPrice, Purchase};
+use crate::model::{CapacityType, HourlyPrice, Purchase};
 use crate::settings::{Adjustment, Pattern, PriceRule, Selector, Tier};
 
 fn groups(pattern: &str) -> Selector {
@@ -63,32 +63,28 @@ fn with_everything_backed_off_the_first_to_recover_is_named() {
 }
 
 #[test]
-fn after_a_failure_another_family_is_worth_a_premium() {
-    let mut scene = Scene::new([
-        spot("m5-a", "m5.large", "a", 0.030),
-        spot("m5-b", "m5.large", "b", 0.031),
-        spot("c5", "c5.large", "a", 0.045),
-        on_demand("od", 0.1),
-    ]);
-    assert_eq!(scene.fail("m5-a", NO_CAPACITY).ask(), ["c5"]);
-    assert_eq!(scene.wait(3500).ask_for(10..14), ["m5-a", "m5-b"]);
+fn only_the_last_attempt_goes_to_a_dearer_family_and_only_if_that_beats_on_demand() {
+    for (other, third) in [(0.08, "c5"), (0.11, "m5-c")] {
+        let m5 = [("a", 0.03), ("b", 0.04), ("c", 0.05)]
+            .map(|(zone, price)| spot(&format!("m5-{zone}"), "m5.large", zone, price));
+        let mut scene = Scene::new(
+            m5.into_iter().chain([spot("c5", "c5.large", "a", other), on_demand("od", 0.1)]),
+        );
+        assert_eq!(scene.ask(), ["m5-a"]);
+        assert_eq!(scene.try_and_fail("m5-a").ask(), ["m5-b"]);
+        assert_eq!(scene.try_and_fail("m5-b").ask(), [third]);
+    }
 }
 
 #[test]
-fn the_second_attempt_goes_to_any_other_family_that_beats_on_demand() {
-    let groups = |other| {
-        [
-            spot("m5-a", "m5.large", "a", 0.03),
-            spot("m5-b", "m5.large", "b", 0.04),
-            spot("c5", "c5.large", "a", other),
-            on_demand("od", 0.1),
-        ]
-    };
-    for (other, second) in [(0.09, "c5"), (0.11, "m5-b")] {
-        let mut scene = Scene::new(groups(other));
-        assert_eq!(scene.ask(), ["m5-a"]);
-        assert_eq!(scene.try_and_fail("m5-a").ask(), [second]);
-    }
+fn a_guess_never_beats_or_ties_a_quote_for_like_nodes() {
+    let mut scene =
+        Scene::new([spot("guessed", "x9.large", "a", 0.0), spot("quoted", "m5.large", "a", 0.9)]);
+    scene.settings().tie_tolerance = 0.5;
+    assert_eq!(scene.resize("quoted", 9).launch("quoted", 9).ask(), ["quoted"]);
+
+    // Four times the size is not alike.
+    assert_eq!(scene.answer(request(&[("guessed", 1, 0..12), ("quoted", 4, 0..12)])), ["guessed"]);
 }
 
 #[test]
@@ -120,10 +116,13 @@ fn groups_that_could_not_be_read_are_left_to_the_next_expander() {
 }
 
 #[test]
-fn the_ceiling_excludes_real_prices_but_not_estimates() {
+fn the_ceiling_excludes_quotes_and_guesses_alike() {
     let mut scene = Scene::new([spot("dear", "g5.large", "a", 0.9), on_demand("unpriced", 0.0)]);
     scene.settings().ceiling = Some(price(0.001));
-    assert_eq!((scene.verdict("dear"), scene.verdict("unpriced")), ("over-ceiling", "eligible"));
+    assert_eq!(
+        (scene.verdict("dear"), scene.verdict("unpriced")),
+        ("over-ceiling", "over-ceiling")
+    );
 }
 
 #[test]

@@ -55,8 +55,9 @@ impl<'a> Cloud<'a> {
         world.launch_up_to(on_demand, plot.busy + plot.surplus, START, START);
         world.groups[on_demand].duds = plot.duds;
         for group in &world.groups[dry] {
-            world.room.insert(group.pool().clone(), plot.busy_spot + plot.room); }
- world.lingers = plot.lingers;
+            world.room.insert(group.pool().clone(), plot.busy_spot + plot.room);
+        }
+        world.lingers = plot.lingers;
         world.events.clear();
         world.launched = 0;
         let mut cloud = Self {

@@ -145,7 +145,8 @@ impl Plot {
             delays: Delays {
                 launch: Duration::from_secs(random.u64(1..7)),
                 retry: Duration::from_mins(1),
-                boot: Duration::from_secs(one_of(random, [30, 30, 45, 45, 45, 75, 200, 400])), restart: Duration::ZERO,
+                boot: Duration::from_secs(one_of(random, [30, 30, 45, 45, 45, 75, 200, 400])),
+                restart: Duration::ZERO,
             },
             waves: [(first, random.u32(1..20))].into_iter().chain(second).collect(),
             spot_returns_at: sometimes(random, 120),

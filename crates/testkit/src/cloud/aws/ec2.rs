@@ -9,6 +9,7 @@ pub fn call(account: &Account, action: &str, form: &Form) -> Result<String, Refu
     let result = match action {
         "DescribeLaunchTemplateVersions" => template_version(account, form)?,
         "DescribeSpotPriceHistory" => spot_prices(account, form),
+        "DescribeCapacityReservations" => reservations(account, form),
         "DescribeImages" => {
             let images = form.list("Filter.1.Value").into_iter().map(|id| {
                 let platform = if id == "ami-windows" { "Windows" } else { "Linux/UNIX" };
@@ -58,6 +59,21 @@ pub fn call(account: &Account, action: &str, form: &Form) -> Result<String, Refu
     Ok(tag(&format!("{action}Response"), result))
 }
 
+fn reservations(account: &Account, form: &Form) -> String {
+    let rows = account.reservations.iter().map(|one| {
+        text("capacityReservationId", one.id)
+            + &text("instanceType", one.instance_type)
+            + &text("instancePlatform", "Linux/UNIX")
+            + &text("availabilityZone", format!("{}a", super::REGION))
+            + &text("tenancy", "default")
+            + &text("instanceMatchCriteria", one.criteria)
+            + &text("totalInstanceCount", one.total)
+            + &text("availableInstanceCount", one.available)
+    });
+    let (page, next) = account.page(rows, form.get("NextToken"), 1000);
+    list("capacityReservationSet", "item", page) + &optional("nextToken", next)
+}
+
 fn template_version(account: &Account, form: &Form) -> Result<String, Refusal> {
     let name = match (form.get("LaunchTemplateId"), form.get("LaunchTemplateName")) {
         (Some(id), None) => id.trim_start_matches("lt-"),
@@ -84,6 +100,10 @@ fn template_version(account: &Account, form: &Form) -> Result<String, Refusal> {
     }
     let mut data = text("instanceType", &template.instance_type)
         + &text("imageId", resolved.unwrap_or(template.image));
+    if let Some(id) = group.and_then(|group| group.reservation) {
+        let target = tag("capacityReservationTarget", text("capacityReservationId", id));
+        data += &tag("capacityReservationSpecification", target);
+    }
     if template.spot {
         let market =
             text("marketType", "spot") + &tag("spotOptions", optional("maxPrice", template.cap));

@@ -1,0 +1,120 @@
+//! What the cluster's own machines say of each spot pool: how much of the cluster it holds, how
+//! often it loses machines, and whether it is up.
+//!
+//! We can't tell which of a group's pools a machine is in, so they all have an even part in it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Picker;
+use crate::model::{CapacityType, Family, InstanceType, NodeGroup, Zone};
+use crate::state::{GroupState, History};
+
+/// In filled raises. Without it, a cluster's first failure would speak for all its pools.
+const BENEFIT_OF_DOUBT: f64 = 17.0;
+
+pub(super) struct Pools<'a> {
+    tallies: HashMap<(&'a InstanceType, &'a Zone), Tally>,
+    families: HashMap<&'a Family, f64>,
+    zones: HashMap<&'a Zone, f64>,
+    /// With the size of the on-demand nodes too.
+    all: Tally,
+    picker: Picker<'a>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    size: f64,
+    history: History,
+    undisturbed: bool,
+}
+
+/// Of one group, as means over its pools.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Evidence {
+    pub share: Share,
+    /// Per machine-hour.
+    pub loss_rate: f64,
+    pub refusal_rate: f64,
+    /// One of its pools has just launched, or runs machines and has lost none lately.
+    pub undisturbed: bool,
+}
+
+/// How much of the cluster runs on spot there, from 0 to 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub pool: f64,
+    pub family: f64,
+    pub zone: f64,
+}
+
+impl Share {
+    /// In whole percent, so that rounding decides nothing. A pool's machines count in all three.
+    pub(super) fn crowding(self) -> u32 {
+        ((self.pool + self.family + self.zone) * 100.0).round() as u32
+    }
+}
+
+impl<'a> Pools<'a> {
+    pub fn of(picker: Picker<'a>) -> Self {
+        let (tallies, families, zones, all) = Default::default();
+        let mut pools = Self { tallies, families, zones, all, picker };
+        picker.state.groups.values().for_each(|tracked| pools.add(tracked));
+        pools
+    }
+
+    fn add(&mut self, tracked: &'a GroupState) {
+        let group = &*tracked.group;
+        // A machine of unknown size counts as one vCPU.
+        let each = group.machines().first().map_or(0, |machine| machine.capacity.work()).max(1000);
+        let size = |market| group.nodes_in(market, group.size.live) * f64::from(each);
+        let spot = size(CapacityType::Spot);
+        self.all.size += spot + size(CapacityType::OnDemand);
+        self.all.history += tracked.history;
+        if spot == 0.0 && tracked.history == History::default() {
+            return;
+        }
+        let count = pools_of(group).count();
+        let part = 1.0 / count as f64;
+        let is_up = count == 1 && tracked.is_undisturbed(self.picker.settings, self.picker.now);
+        for (family, pool @ (_, zone)) in pools_of(group) {
+            let tally = self.tallies.entry(pool).or_default();
+            tally.size += spot * part;
+            tally.history += tracked.history.times(part);
+            tally.undisturbed |= is_up;
+            *self.families.entry(family).or_default() += spot * part;
+            *self.zones.entry(zone).or_default() += spot * part;
+        }
+    }
+
+    pub fn evidence(&self, tracked: &GroupState) -> Evidence {
+        let (mut sum, mut share) = (Tally::default(), Share::default());
+        let part = 1.0 / pools_of(&tracked.group).count() as f64 / self.all.size.max(1.0);
+        for (family, pool @ (_, zone)) in pools_of(&tracked.group) {
+            let tally = self.tallies.get(&pool).copied().unwrap_or_default();
+            sum.history += tally.history;
+            sum.undisturbed |= tally.undisturbed;
+            share.pool += tally.size * part;
+            share.family += self.families.get(family).unwrap_or(&0.0) * part;
+            share.zone += self.zones.get(zone).unwrap_or(&0.0) * part;
+        }
+        // A pool that we know little of is taken to be like the others.
+        let usual =
+            History { filled: self.all.history.filled + BENEFIT_OF_DOUBT, ..self.all.history };
+        Evidence {
+            share,
+            loss_rate: sum.history.loss_rate(self.all.history.loss_rate(0.0)),
+            refusal_rate: sum.history.refusal_rate(usual.refusal_rate(0.0)),
+            undisturbed: sum.undisturbed
+                || tracked.is_undisturbed(self.picker.settings, self.picker.now),
+        }
+    }
+}
+
+fn pools_of(group: &NodeGroup) -> impl Iterator<Item = (&Family, (&InstanceType, &Zone))> {
+    let machines = group.machines().iter();
+    machines.flat_map(|one| {
+        group.zones.iter().map(move |zone| (&one.family, (&one.instance_type, zone)))
+    })
+}

@@ -1,0 +1,37 @@
+//! What an operator has paid for in advance.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::Pattern;
+use crate::model::NodeGroup;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commitment {
+    pub name: String,
+    pub groups: Option<Pattern>,
+    pub instance_types: Option<Pattern>,
+    pub amount: f64,
+    pub unit: CommitmentUnit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum CommitmentUnit {
+    Nodes,
+    Vcpus,
+    Hourly,
+}
+
+impl Commitment {
+    /// We can't tell which of its types a group will launch, so all must match.
+    pub fn covers(&self, group: &NodeGroup) -> bool {
+        let all_match = |types: &Pattern| {
+            let mut machines = group.machines().iter();
+            machines.len() > 0 && machines.all(|one| types.matches(one.instance_type.as_ref()))
+        };
+        self.groups.as_ref().is_none_or(|groups| groups.matches(group.id.as_ref()))
+            && self.instance_types.as_ref().is_none_or(all_match)
+    }
+}

@@ -1,0 +1,39 @@
+//! Reads how much of the account's reserved capacity is unused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use spot_expander_core::model::{CallOutcome, CapacityType};
+
+use super::Poller;
+
+const READ_EVERY: Duration = Duration::from_mins(1);
+/// Most roles will never have the permission, and each denial is an entry in an audit log.
+const WHEN_DENIED: Duration = Duration::from_mins(30);
+const UNTIL_DISCOVERED: Duration = Duration::from_secs(1);
+
+pub async fn run(poller: Arc<Poller>) {
+    loop {
+        let pause = read(&poller).await;
+        poller.limiter.pause(pause).await;
+    }
+}
+
+/// Returns how soon to read again. A read that fails leaves the last one in force.
+pub async fn read(poller: &Poller) -> Duration {
+    let wanted = poller.store.read(|engine| {
+        let mut groups = engine.state().groups.values();
+        groups.any(|one| one.first_read_at.is_some() && one.group.buys(CapacityType::OnDemand))
+    });
+    if !wanted {
+        return UNTIL_DISCOVERED;
+    }
+    let (reservations, pause) = match poller.cloud.reservations().await {
+        Ok(reservations) => (reservations, READ_EVERY),
+        Err(error) if error.outcome == CallOutcome::Denied => (Vec::new(), WHEN_DENIED),
+        Err(_) => return READ_EVERY,
+    };
+    poller.store.update(|engine| engine.reservations_read(reservations, Timestamp::now()));
+    pause
+}
