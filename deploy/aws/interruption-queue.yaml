@@ -13,7 +13,7 @@ Resources:
     Properties:
       EventPattern:
         source: [aws.ec2]
-        detail-type: [EC2 Spot Instance Interruption Warning]
+        detail-type: [EC2 Spot Instance Interruption Warning, EC2 Instance Rebalance Recommendation]
       Targets:
         - { Id: queue, Arn: { "Fn::GetAtt": [Queue, Arn] } }
   Sending:

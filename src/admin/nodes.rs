@@ -11,6 +11,9 @@ pub struct Plan {
     pub standby: bool,
     pub paused: Option<String>,
     pub nodes: Vec<Node>,
+    /// Of the nodes that stay only for `emptyDir` volumes.
+    #[serde(default)]
+    pub empty_dir_saving_per_hour: f64,
     pub decay: Vec<Floor>,
 }
 
@@ -38,6 +41,7 @@ pub fn view(RebalanceStatus { summary, standby }: &RebalanceStatus) -> Plan {
         standby: *standby,
         paused: summary.pause.as_ref().map(ToString::to_string),
         nodes: nodes.collect(),
+        empty_dir_saving_per_hour: summary.empty_dir_saving(),
         decay: summary.floors.clone(),
     }
 }

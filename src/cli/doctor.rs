@@ -95,16 +95,18 @@ fn needed_for_nodes(settings: &Settings) -> Vec<(Access, &'static str)> {
         ["pods", "poddisruptionbudgets.policy", "persistentvolumeclaims", "persistentvolumes"];
     let watches = watches.map(|resource| Access::Everywhere("watch", resource));
     let writes = [Access::Everywhere("patch", "nodes"), Access::Lease("update")];
-    let drains = [
-        Access::Everywhere("create", "pods/eviction"),
-        Access::InOurNamespace("create", "pods"),
-        Access::InOurNamespace("delete", "pods"),
-    ];
+    let evictions = [Access::Everywhere("create", "pods/eviction")];
+    let placeholders = ["create", "delete"].map(|verb| Access::InOurNamespace(verb, "pods"));
     let curves = [Access::ConfigMap("patch", "spot-expander-decay")];
-    let needs: [(bool, &[Access], _); 4] = [
+    let needs: [(bool, &[Access], _); 5] = [
         (settings.plans_nodes(), &watches, "nothing is planned for running nodes"),
         (settings.changes_nodes(), &writes, "no node is drained, held or labelled"),
-        (settings.changes_nodes() && settings.rebalance.drains(), &drains, "drains are given up"),
+        (
+            settings.changes_nodes() && settings.rebalance.drains(),
+            &evictions,
+            "drains are given up",
+        ),
+        (settings.changes_nodes() && settings.reserves(), &placeholders, "no room is reserved"),
         (settings.live_decay().next().is_some(), &curves, "a restart ends the decay"),
     ];
     let needed = needs.into_iter().filter(|(needed, ..)| *needed);
@@ -227,6 +229,7 @@ impl Examination<'_> {
                 );
             }
         }
+        self.drains(cluster).await;
         for (access, loss) in needs {
             self.findings.push(match cluster.allows(access).await {
                 Some(true) => check.ok(access.to_string()),
@@ -240,6 +243,27 @@ impl Examination<'_> {
                         .push(check.warning("the API server could not be asked", fix));
                 }
             });
+        }
+    }
+
+    async fn drains(&mut self, cluster: &Cluster) {
+        let (check, settings) =
+            (Check("drains"), self.store.read(|engine| engine.settings().clone()));
+        if !settings.reserves() {
+            return;
+        }
+        if settings.rebalance.placeholder_image.is_empty() && cluster.own_image().await.is_none() {
+            let finding = "our own pod could not be read, so placeholders have no image";
+            self.findings.push(
+                check.warning(finding, "run this in our pod, or set rebalance.placeholderImage"),
+            );
+        }
+        if cluster.allows(Access::Everywhere("patch", "deployments.apps")).await == Some(false) {
+            self.findings.push(
+                check.ok(
+                    "no single replica can surge; deploy/rebalance/surge.yaml would allow that",
+                ),
+            );
         }
     }
 

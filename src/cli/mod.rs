@@ -49,6 +49,8 @@ enum Command {
     Classify(classify::Classify),
     /// Only create ca.crt, for pods whose containers start in no fixed order
     Init(StateDir),
+    /// Do nothing until stopped; placeholder pods run this
+    Sleep,
     /// Print a shell's completion script
     Completions { shell: Shell },
 }
@@ -69,6 +71,9 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Simulate(simulate) => simulate.run(),
         Command::Uninstall(flags) => block_on(uninstall::run(flags)),
+        Command::Sleep => loop {
+            std::thread::park();
+        },
         Command::Demo => block_on(demo::run()),
         Command::Classify(classify) => classify.run(),
     };

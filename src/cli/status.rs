@@ -91,6 +91,12 @@ fn drains(plan: &Plan) -> Vec<String> {
         ([name, reason, node.state.clone(), node.pods.to_string(), saving], Vec::from_iter(note))
     });
     let mut lines = table(["NODE", "REASON", "STATE", "PODS", "SAVES/H"], rows);
+    if plan.empty_dir_saving_per_hour > 0.0 {
+        lines.push(format!(
+            "Setting rebalance.moveEmptyDir would save {:.4} an hour more.",
+            plan.empty_dir_saving_per_hour
+        ));
+    }
     if plan.dry_run && !plan.nodes.is_empty() {
         lines.push("This is a dry run: these are the drains that would begin.".into());
     }
@@ -114,7 +120,14 @@ fn floors(floors: &[Floor]) -> Vec<String> {
             format!("{:.4}", set.held_cost_per_hour),
         ];
         let held: Vec<_> = set.held.iter().map(ToString::to_string).collect();
-        (row, Vec::from_iter((!held.is_empty()).then(|| held.join(", "))))
+        (
+            row,
+            (!held.is_empty())
+                .then(|| held.join(", "))
+                .into_iter()
+                .chain(set.swap.clone())
+                .collect(),
+        )
     });
     table(["DECAY", "IN", "DEMAND", "FLOOR", "HELD", "COST/H"], rows)
 }

@@ -101,9 +101,16 @@ pub trait Queue: Send + Sync {
 }
 
 pub struct Message {
-    /// The machine that is about to be taken, if that is what it says.
-    pub interrupted: Option<String>,
+    pub warning: Option<Warning>,
     receipt: String,
+}
+
+/// Each with the cloud's name for a machine.
+pub enum Warning {
+    /// It is about to be taken.
+    Interruption(String),
+    /// It is at a raised risk of that.
+    Recommendation(String),
 }
 
 #[async_trait]

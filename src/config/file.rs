@@ -42,7 +42,8 @@ struct Root {
     polling: PollingKeys,
     #[serde(with = "OrEmpty")]
     handover: HandoverKeys,
-    rebalance: Option<Spanned<RebalanceKeys>>,
+    #[serde(with = "OrEmpty")]
+    rebalance: RebalanceKeys,
     #[serde(with = "OrEmpty")]
     decay: Vec<Spanned<DecayKeys>>,
 }
@@ -153,9 +154,7 @@ fn parse(text: &str) -> Result<Settings, String> {
     settings.commitments = commitments(root.commitments)?;
     settings.spread = root.spread.over(settings.spread);
     settings.tiers = each_located(root.tiers, TierKeys::tier)?;
-    if let Some(keys) = root.rebalance {
-        settings.rebalance = located(keys, RebalanceKeys::settings)?;
-    }
+    settings.rebalance = root.rebalance.settings();
     settings.decay = decay_sets(root.decay)?;
     Ok(settings)
 }
@@ -237,7 +236,8 @@ mod tests {
             ("tiers:\n  - groups: '*spot*'", 2, "spot-.*"),
             ("tiers:\n  - groups: a\n  - limit: 1m", 3, "`groups` or `labels`"),
             ("backoff:\n  quota: {initial: 1h, max: 5m}", 2, "1h or more"),
-            ("rebalance:\n  return: {mode: always}", 2, "placeholderImage"),
+            ("rebalance:\n  moveEmptyDir: tmp", 2, "a list of volume names"),
+            ("decay:\n  - {name: a, over: 1h, swap: true}", 2, "cpu or memory"),
             ("rebalance:\n  return: {mode: sometimes}", 2, "grace-and-gap"),
             ("rebalance:\n  maxDrains: 0%", 2, "such as 10%"),
             ("decay:\n  - {name: a}", 2, "exactly one"),

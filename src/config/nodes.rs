@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use spot_expander_core::model::{DrainReason, Labels};
+use spot_expander_core::model::Labels;
 use spot_expander_core::settings::{
-    Cap, Curve, DecaySet, Dimension, Rebalance, ReturnMode, Selector,
+    Cap, Curve, DecaySet, Dimension, EmptyDirs, Rebalance, ReturnMode, Selector,
 };
 
 use super::values::{Count, Percent, Regex, Span};
@@ -24,6 +24,8 @@ pub struct RebalanceKeys {
     consolidate_below: Option<Percent>,
     consolidate_after: Option<Span>,
     interruptions: bool,
+    recommendations: bool,
+    move_empty_dir: Option<Volumes>,
     max_drains: Option<Limit>,
     drain_timeout: Option<Span>,
     removal_timeout: Option<Span>,
@@ -42,6 +44,7 @@ struct ReturnKeys {
     mode: Option<ReturnMode>,
     after: Option<Span>,
     min_saving: Option<Percent>,
+    from_spot: bool,
     groups: Option<Regex>,
 }
 
@@ -59,7 +62,16 @@ pub struct DecayKeys {
     #[serde(default)]
     min_priority: i32,
     #[serde(default)]
+    swap: bool,
+    #[serde(default)]
     dry_run: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write true, false, or a list of volume names")]
+enum Volumes {
+    All(bool),
+    Named(Vec<String>),
 }
 
 #[derive(Deserialize)]
@@ -79,10 +91,10 @@ impl TryFrom<String> for Limit {
 }
 
 impl RebalanceKeys {
-    pub fn settings(self) -> Result<Rebalance, String> {
+    pub fn settings(self) -> Rebalance {
         let mut all = Rebalance::default();
         if self.stop {
-            return Ok(all);
+            return all;
         }
         for (setting, span) in [
             (&mut all.returns.after, self.r#return.after),
@@ -95,10 +107,17 @@ impl RebalanceKeys {
         all.returns.mode = self.r#return.mode.unwrap_or(all.returns.mode);
         all.returns.min_saving =
             self.r#return.min_saving.map_or(all.returns.min_saving, |one| one.0);
+        all.returns.from_spot = self.r#return.from_spot;
         all.returns.groups = self.r#return.groups.map(|regex| regex.0);
-        let all = Rebalance {
+        Rebalance {
             consolidate_below: self.consolidate_below.map_or(0.0, |percent| percent.0),
             interruptions: self.interruptions,
+            recommendations: self.recommendations,
+            empty_dirs: match self.move_empty_dir {
+                Some(Volumes::All(true)) => EmptyDirs::All,
+                Some(Volumes::Named(names)) => EmptyDirs::Named(names),
+                Some(Volumes::All(false)) | None => all.empty_dirs,
+            },
             max_drains: self.max_drains.map_or(all.max_drains, |limit| limit.0),
             label_nodes: self.label_nodes,
             taint_spot_nodes: self.taint_spot_nodes,
@@ -110,15 +129,7 @@ impl RebalanceKeys {
             placeholder_image: self.placeholder_image.unwrap_or_default().trim().to_owned(),
             dry_run: self.dry_run,
             ..all
-        };
-        let reserves = all.serves(DrainReason::Return) || all.serves(DrainReason::Consolidate);
-        if reserves && !all.dry_run && all.placeholder_image.is_empty() {
-            return Err(
-                "to return or consolidate, set `placeholderImage` to your cluster's pause image"
-                    .into(),
-            );
         }
-        Ok(all)
     }
 }
 
@@ -142,7 +153,11 @@ impl DecayKeys {
             (None, Some(Span(time))) => Curve::Over(time),
             _ => return Err("a decay set needs exactly one of `halfLife` and `over`".into()),
         };
+        if self.swap && !matches!(self.dimension, Dimension::Cpu | Dimension::Memory) {
+            return Err("`swap` needs the `dimension` cpu or memory".into());
+        }
         Ok(DecaySet {
+            swap: self.swap,
             name: self.name,
             selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
             dimension: self.dimension,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use spot_expander_core::engine::Engine;
 use tokio::time::sleep;
 
-use crate::cloud::{Cloud, Queue};
+use crate::cloud::{Cloud, Queue, Warning};
 use crate::store::Store;
 use crate::telemetry::ApiResult;
 
@@ -28,8 +28,13 @@ pub async fn run(cloud: Arc<dyn Cloud>, store: Arc<Store>) {
 async fn listen(queue: &dyn Queue, store: &Store) -> ApiResult<()> {
     let messages = queue.receive().await?;
     let ours = store.update(|engine| {
-        for machine in messages.iter().filter_map(|message| message.interrupted.as_ref()) {
-            engine.notice_read(machine, Timestamp::now());
+        for warning in messages.iter().filter_map(|message| message.warning.as_ref()) {
+            match warning {
+                Warning::Interruption(machine) => engine.notice_read(machine, Timestamp::now()),
+                Warning::Recommendation(machine) => {
+                    engine.recommendation_read(machine, Timestamp::now())
+                }
+            }
         }
         engine.takes_notices() && !messages.is_empty()
     });

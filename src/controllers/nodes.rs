@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
+use spot_expander_core::model::DrainReason;
 
 use crate::kube::{Cluster, NodeEvent};
 use crate::store::Store;
@@ -17,8 +18,12 @@ pub async fn run(cluster: Cluster, store: Arc<Store>) {
                 engine.node_deleted(&machine, &node, Timestamp::now());
             }
             NodeEvent::Changed { machine, ready, node } => {
-                if node.on_notice {
+                // The replica that took a notice from the queue may not be the one that is asked.
+                let drain = node.marks.drain.map(|drain| drain.reason);
+                if node.on_notice || drain == Some(DrainReason::Interruption) {
                     engine.node_on_notice(&machine, Timestamp::now());
+                } else if node.recommended || drain == Some(DrainReason::Recommendation) {
+                    engine.node_recommended(&machine, Timestamp::now());
                 }
                 engine.node_changed(machine, ready.then_some(&*node));
             }

@@ -13,7 +13,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info};
 
-use crate::kube::{Cluster, ClusterCache, LeaderLease, Writer};
+use crate::kube::{Cluster, ClusterCache, LeaderLease, PlaceholderImage, Writer};
 use crate::store::Store;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -24,6 +24,8 @@ const REST: u32 = 4;
 /// How far the stored curves may lag while nodes are held, and while none is.
 const SAVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_mins(1));
 
+const READ_IMAGE_EVERY: Duration = Duration::from_secs(30);
+
 pub struct Rebalancer {
     cluster: Cluster,
     store: Arc<Store>,
@@ -33,12 +35,21 @@ pub struct Rebalancer {
     stored: Option<(Peaks, Option<Instant>)>,
     /// The last plan had writes to make, as a dry run does where an earlier run left marks.
     has_work: bool,
+    own_image: Option<(PlaceholderImage, Instant)>,
 }
 
 impl Rebalancer {
     pub fn new(cluster: Cluster, store: Arc<Store>) -> Self {
         let lease = LeaderLease::new();
-        Self { cluster, store, lease, peaks: Peaks::new(), stored: None, has_work: false }
+        Self {
+            cluster,
+            store,
+            lease,
+            peaks: Peaks::new(),
+            stored: None,
+            has_work: false,
+            own_image: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -80,7 +91,9 @@ impl Rebalancer {
 
     /// Returns how long to wait for the next.
     async fn round(&mut self, cache: &mut ClusterCache) -> Duration {
-        let settings = self.store.read(|engine| engine.settings().clone());
+        let mut settings = self.store.read(|engine| engine.settings().clone());
+        let image = self.placeholder_image(&settings).await;
+        settings.rebalance.placeholder_image.clone_from(&image.name);
         let writer = settings.writes.permit().map(|permit| self.cluster.writer(permit));
         let wants_turn = writer.is_some() && (settings.changes_nodes() || self.has_work);
         let turn = async { self.lease.take(writer.as_ref().filter(|_| wants_turn)?).await }.await;
@@ -104,12 +117,26 @@ impl Rebalancer {
         }
         let write = async {
             self.save_peaks(&writer, &plan, &settings).await;
-            writer
-                .carry_out(&plan, &settings.rebalance.placeholder_image, &mut cache.inventory)
-                .await
+            writer.carry_out(&plan, &image, &mut cache.inventory).await
         };
         let changed = timeout_at(turn.unwrap_or(began + ROUND * 5), write).await.unwrap_or(true);
         rest.max(if changed { QUICK_ROUND } else { ROUND })
+    }
+
+    /// The configured one, or else our own. It has no name while that can't be read.
+    async fn placeholder_image(&mut self, settings: &Settings) -> PlaceholderImage {
+        if !settings.rebalance.placeholder_image.is_empty() || !settings.reserves() {
+            return PlaceholderImage::named(&settings.rebalance.placeholder_image);
+        }
+        if self
+            .own_image
+            .as_ref()
+            .is_none_or(|(image, at)| image.name.is_empty() && at.elapsed() >= READ_IMAGE_EVERY)
+        {
+            self.own_image =
+                Some((self.cluster.own_image().await.unwrap_or_default(), Instant::now()));
+        }
+        self.own_image.as_ref().map(|(image, _)| image.clone()).unwrap_or_default()
     }
 
     /// Another process may have moved the curves while the turn was not ours.

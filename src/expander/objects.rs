@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fnv::FnvHasher;
 use prost::Message;
-use spot_expander_core::model::{PLACEHOLDER, ResourceList, Template, parse_duration};
+use spot_expander_core::model::{PLACEHOLDER, ResourceList, Template, URGENT, parse_duration};
 
 use super::proto::kubernetes::{Node, Pod, Quantity, ResourceRequirements};
 
@@ -41,8 +41,11 @@ pub fn patience(pod: &Pod) -> Result<Option<Duration>, BadAnnotation> {
     asked.map(read).transpose()
 }
 
+/// An urgent one stands for a pod that is about to lose its node, and counts as that pod.
 pub fn is_placeholder(pod: &Pod) -> bool {
-    pod.metadata.as_ref().is_some_and(|metadata| metadata.labels.contains_key(PLACEHOLDER))
+    pod.metadata.as_ref().is_some_and(|metadata| {
+        metadata.labels.contains_key(PLACEHOLDER) && !metadata.labels.contains_key(URGENT)
+    })
 }
 
 /// Whether where its siblings are decides which zones it may go to.

@@ -6,12 +6,14 @@ use std::collections::HashSet;
 use futures::{StreamExt, future, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, EvictParams, ListParams, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::{Api, ResourceExt};
-use spot_expander_core::model::{Inventory, NamespacedName};
+use spot_expander_core::model::{Inventory, NamespacedName, TimestampExt};
 use spot_expander_core::rebalance::{Eviction, NodePatch, Plan, Reservation};
 
-use super::{Writer, node, placeholder};
+use super::{PlaceholderImage, Writer, node, placeholder};
 
 const AT_ONCE: usize = 8;
 /// Of each kind, so that a long list of one doesn't hold up the next, or a notice.
@@ -19,7 +21,12 @@ const MAX_PER_ROUND: usize = 100;
 
 impl Writer {
     /// Returns whether anything changed. What did is in `inventory`, ahead of the watches.
-    pub async fn carry_out(&self, plan: &Plan, image: &str, inventory: &mut Inventory) -> bool {
+    pub async fn carry_out(
+        &self,
+        plan: &Plan,
+        image: &PlaceholderImage,
+        inventory: &mut Inventory,
+    ) -> bool {
         let mut changed = false;
         let mut released = some_of(&plan.release, |name| self.release(name));
         while let Some((name, ())) = released.next().await {
@@ -33,12 +40,15 @@ impl Writer {
             self.nodes.wrote(&node);
         }
 
-        let mut evicted = some_of(&plan.evict, |one| self.evict(one));
+        let due: Vec<_> = plan.evict.iter().filter(|one| !unmarked.contains(&one.node)).collect();
+        let mut evicted = some_of(&due, |one| self.evict(one));
         while let Some((eviction, ())) = evicted.next().await {
             changed = true;
             self.health.metrics.eviction(eviction.reason);
             let pods = &mut inventory.pods;
-            pods.entry(eviction.pod.clone()).and_modify(|pod| pod.gone_by = Some(Timestamp::now()));
+            if let Some(pod) = pods.get_mut(&eviction.pod).filter(|_| eviction.surge.is_none()) {
+                pod.gone_by = Some(Timestamp::now().plus(pod.spec.eviction.grace));
+            }
             eviction.makes_way.iter().for_each(|placeholder| drop(pods.remove(placeholder)));
         }
 
@@ -73,6 +83,9 @@ impl Writer {
     async fn evict(&self, eviction: &Eviction) -> Option<()> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &eviction.pod.namespace);
         let ask = async |dry_run| {
+            if let Some(deployment) = &eviction.surge {
+                return Box::pin(self.roll_out(eviction, deployment, dry_run)).await;
+            }
             let preconditions =
                 Some(Preconditions { uid: Some(eviction.uid.to_string()), resource_version: None });
             let options = DeleteParams { dry_run, preconditions, ..DeleteParams::default() };
@@ -91,7 +104,7 @@ impl Writer {
     async fn reserve(
         &self,
         wanted: &Reservation,
-        image: &str,
+        image: &PlaceholderImage,
         inventory: &Inventory,
     ) -> Option<()> {
         let manifest =
@@ -100,7 +113,18 @@ impl Writer {
             let pod = serde_json::from_value(manifest).map_err(kube::Error::SerdeError)?;
             self.own::<Pod>().create(&PostParams::default(), &pod).await
         };
-        self.attempt("pods:create", Box::pin(create)).await.map(drop)
+        if self.attempt("pods:create", Box::pin(create)).await?.is_none() {
+            self.clear_expired(&placeholder::name(wanted)).await;
+        }
+        Some(())
+    }
+
+    /// A placeholder that has ended keeps its name, and our watch doesn't show it.
+    async fn clear_expired(&self, name: &str) -> Option<()> {
+        let ended = ListParams::default()
+            .fields(&format!("metadata.name={name},status.phase!=Pending,status.phase!=Running"));
+        let found = self.attempt("pods:list", self.own::<Pod>().list_metadata(&ended)).await??;
+        self.release(&super::cache::name(found.items.first()?)).await
     }
 }
 

@@ -9,10 +9,12 @@ use spot_expander_core::model::{
     CAPACITY_TYPE, CapacityType, DRAIN_TAINT, InstanceId, NodeMarks, TaintEffect,
 };
 
+use super::eviction_terms::is_do_not_disrupt;
 use super::placement::resources;
 
 const FALLBACK: &str = "spot-expander.io/fallback";
 const DRAIN: &str = "spot-expander.io/drain";
+const MOVES: &str = "spot-expander.io/moves";
 const BACKOFF: &str = "spot-expander.io/setback";
 /// These two say that the annotation or taint beside them is ours to remove.
 const HELD: &str = "spot-expander.io/held";
@@ -25,6 +27,8 @@ const NOTICE_TAINTS: [&str; 3] = [
     "aks-node-termination-handler/preempt",
     "cloud.google.com/impending-node-termination",
 ];
+
+const RECOMMENDATION_TAINT: &str = "aws-node-termination-handler/rebalance-recommendation";
 
 pub fn read(node: &Node) -> model::Node {
     let marks = marks(node);
@@ -44,6 +48,8 @@ pub fn read(node: &Node) -> model::Node {
         allocatable: resources(node.status.as_ref().and_then(|status| status.allocatable.as_ref())),
         open: is_ready(node) && !cordoned,
         on_notice: is_on_notice(node),
+        recommended: self::taints(node).any(|taint| taint.key == RECOMMENDATION_TAINT),
+        do_not_disrupt: is_do_not_disrupt(node),
         pinned: pinned.map(|value| value == "true"),
         marks,
     }
@@ -56,6 +62,9 @@ pub fn marks(node: &Node) -> NodeMarks {
     NodeMarks {
         fallback: annotation(FALLBACK).is_some(),
         drain: annotation(DRAIN).and_then(|text| serde_json::from_str(text).ok()),
+        moves: annotation(MOVES)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default(),
         backoff: annotation(BACKOFF).and_then(|text| serde_json::from_str(text).ok()),
         taint: taint.map(|one| {
             if one.effect == "NoSchedule" {
@@ -85,6 +94,9 @@ pub fn patch(node: &Node, to: &NodeMarks) -> Value {
         BACKOFF: text(to.backoff.as_ref()),
         TAINTED: flag(to.spot_taint),
     });
+    if to.moves != from.moves {
+        annotations[MOVES] = json!(text(Some(&to.moves).filter(|moves| !moves.is_empty())));
+    }
     let disabled = node.annotations().get(SCALE_DOWN_DISABLED);
     if to.held && !from.held && disabled.is_none() {
         annotations[HELD] = "true".into();

@@ -1,15 +1,110 @@
 //! The pod that gets room for another. It has that pod's requests and placement, and nothing else
 //! of it: no Service, budget or controller can take it for one of its own.
 
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::api::ListParams;
 use serde_json::{Map, Value, json};
-use spot_expander_core::model::{LabelSelector, PLACEHOLDER};
+use spot_expander_core::model::{
+    HOSTNAME_LABEL, LabelSelector, PLACEHOLDER, PLACEHOLDER_LIFETIME, URGENT,
+};
 use spot_expander_core::rebalance::Reservation;
 
-/// deploy/ gives it [`PLACEHOLDER_PRIORITY`](crate::model::PLACEHOLDER_PRIORITY).
-pub const PRIORITY_CLASS: &str = "spot-expander-placeholder";
+use super::Cluster;
+use super::client::TIMEOUT;
 
-pub fn manifest(wanted: &Reservation, node_uid: &str, image: &str) -> Value {
-    let Reservation { node, pod, spec, also, host } = wanted;
+/// deploy/ gives it [`PLACEHOLDER_PRIORITY`](spot_expander_core::model::PLACEHOLDER_PRIORITY).
+const PRIORITY_CLASS: &str = "spot-expander-placeholder";
+const OWNER: &str = "spot-expander.io/owner";
+/// What our own binary needs to start, in thousandths of a CPU and in bytes.
+const LEAST_LIMITS: (i64, i64) = (100, 64 << 20);
+
+/// What a placeholder runs.
+#[derive(Clone, Debug, Default)]
+pub struct PlaceholderImage {
+    pub name: String,
+    /// Both are set for our own.
+    command: Vec<String>,
+    pull_secrets: Value,
+}
+
+impl PlaceholderImage {
+    /// One that sleeps as it is.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+impl Cluster {
+    /// By a list, since every role that plans may make one.
+    pub async fn own_image(&self) -> Option<PlaceholderImage> {
+        let ours = ListParams::default()
+            .fields(&format!("metadata.name={}", std::env::var("HOSTNAME").ok()?));
+        let spec = self
+            .call("pods:list", TIMEOUT, self.own::<Pod>().list(&ours))
+            .await?
+            .items
+            .pop()?
+            .spec?;
+        let serves = |container: &&Container| {
+            container.command.iter().chain(&container.args).flatten().any(|word| word == "serve")
+        };
+        let ours =
+            spec.containers.iter().chain(spec.init_containers.iter().flatten()).find(serves)?;
+        Some(PlaceholderImage {
+            name: ours.image.clone()?,
+            command: vec![std::env::current_exe().ok()?.to_str()?.into(), "sleep".into()],
+            pull_secrets: json!(spec.image_pull_secrets),
+        })
+    }
+}
+
+pub fn name(wanted: &Reservation) -> String {
+    format!("spot-expander-{}", wanted.pod)
+}
+
+pub fn manifest(wanted: &Reservation, node_uid: &str, image: &PlaceholderImage) -> Value {
+    let tolerations = wanted.spec.tolerations.iter().map(|one| {
+        let operator = if one.value.is_some() { "Equal" } else { "Exists" };
+        json!({"key": one.key, "operator": operator, "value": one.value, "effect": one.effect})
+    });
+    let mut labels = Map::from_iter([(PLACEHOLDER.into(), wanted.pod.to_string().into())]);
+    labels.extend(wanted.owner.map(|owner| (OWNER.into(), owner.to_string().into())));
+    let flags =
+        wanted.is.iter().map(|token| is(*token)).chain(wanted.urgent.then(|| URGENT.into()));
+    labels.extend(flags.map(|flag| (flag, "true".into())));
+    json!({
+        "metadata": {
+            "name": name(wanted),
+            "labels": labels,
+            // So that it goes with the node even if we are not there to delete it.
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": wanted.node, "uid": node_uid}],
+        },
+        "spec": {
+            "priorityClassName": PRIORITY_CLASS,
+            "affinity": {"nodeAffinity": node_affinity(wanted), "podAntiAffinity": anti_affinity(wanted)},
+            "tolerations": tolerations.collect::<Value>(),
+            "activeDeadlineSeconds": PLACEHOLDER_LIFETIME.as_secs(),
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "imagePullSecrets": image.pull_secrets,
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [{
+                "name": "placeholder",
+                "image": image.name,
+                "command": image.command,
+                "resources": {"requests": amounts(wanted, (0, 0)), "limits": amounts(wanted, LEAST_LIMITS)},
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
+}
+
+fn is(token: u64) -> String {
+    format!("spot-expander.io/is-{token:016x}")
+}
+
+fn node_affinity(Reservation { spec, also, host, .. }: &Reservation) -> Value {
     let term = |term: &LabelSelector| {
         let expressions = term.0.iter();
         let expressions = expressions
@@ -20,38 +115,29 @@ pub fn manifest(wanted: &Reservation, node_uid: &str, image: &str) -> Value {
         json!({"matchExpressions": expressions.collect::<Value>(), "matchFields": named.collect::<Value>()})
     };
     let terms: Value = spec.affinity.and(also).0.iter().map(term).collect();
-    let tolerations = spec.tolerations.iter().map(|one| {
-        let operator = if one.value.is_some() { "Equal" } else { "Exists" };
-        json!({"key": one.key, "operator": operator, "value": one.value, "effect": one.effect})
-    });
-    let room = &spec.requests;
-    let amounts = [("cpu", room.cpu, "m"), ("memory", room.memory, "")].into_iter();
-    let amounts: Map<_, _> = amounts
-        .chain(room.other.iter().map(|(name, amount)| (name.as_str(), *amount, "")))
-        .filter(|(_, amount, _)| *amount > 0)
-        .map(|(name, amount, unit)| (name.into(), format!("{amount}{unit}").into()))
-        .collect();
+    json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}})
+}
+
+fn anti_affinity(wanted: &Reservation) -> Value {
+    let term = |key: &str, value: &str| json!({"topologyKey": HOSTNAME_LABEL, "labelSelector": {"matchLabels": {key: value}}});
+    let required = wanted.shuns.iter().map(|token| term(&is(*token), "true"));
+    let preferred = wanted
+        .owner
+        .map(|owner| json!({"weight": 100, "podAffinityTerm": term(OWNER, &owner.to_string())}));
     json!({
-        "metadata": {
-            "name": format!("spot-expander-{pod}"),
-            "labels": {PLACEHOLDER: pod.to_string()},
-            // So that it goes with the node even if we are not there to delete it.
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
-        },
-        "spec": {
-            "priorityClassName": PRIORITY_CLASS,
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
-            "tolerations": tolerations.collect::<Value>(),
-            "terminationGracePeriodSeconds": 0,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
-            "containers": [{
-                "name": "placeholder",
-                "image": image,
-                "resources": {"requests": amounts, "limits": amounts},
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        },
+        "requiredDuringSchedulingIgnoredDuringExecution": required.collect::<Value>(),
+        "preferredDuringSchedulingIgnoredDuringExecution": Vec::from_iter(preferred),
     })
+}
+
+/// Of what the pod requests, with at least this much CPU and memory.
+fn amounts(wanted: &Reservation, (cpu, memory): (i64, i64)) -> Map<String, Value> {
+    let room = &wanted.spec.requests;
+    let usual = [("cpu", room.cpu, cpu, "m"), ("memory", room.memory, memory, "")].into_iter();
+    let all = usual.chain(room.other.iter().map(|(name, amount)| (name.as_str(), *amount, 0, "")));
+    all.filter(|(_, amount, ..)| *amount > 0)
+        .map(|(name, amount, least, unit)| {
+            (name.into(), format!("{}{unit}", amount.max(least)).into())
+        })
+        .collect()
 }

@@ -7,9 +7,9 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector as MetaSelector;
 use kube::ResourceExt;
-use spot_expander_core::model::{Affinity, LabelSelector, Labels, Pdb, Requirement, ResourceList};
-
-const ZONE: &str = "topology.kubernetes.io/zone";
+use spot_expander_core::model::{
+    Affinity, LabelSelector, Labels, Pdb, Requirement, ResourceList, ZONE_LABEL,
+};
 
 pub fn resources(amounts: Option<&BTreeMap<String, Quantity>>) -> ResourceList {
     ResourceList::parse(amounts.into_iter().flatten().map(|(name, amount)| (&**name, &*amount.0)))
@@ -47,9 +47,9 @@ pub fn reach(volume: &PersistentVolume) -> Affinity {
     let required =
         volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
     let labels = volume.labels();
-    let zones = labels.get(ZONE).or(labels.get("failure-domain.beta.kubernetes.io/zone"));
+    let zones = labels.get(ZONE_LABEL).or(labels.get("failure-domain.beta.kubernetes.io/zone"));
     let zones = zones.map(|zones| zones.split("__").map(str::to_owned).collect::<Vec<_>>());
-    let labelled = zones.map(|zones| requirement(ZONE, "In", Some(&zones)));
+    let labelled = zones.map(|zones| requirement(ZONE_LABEL, "In", Some(&zones)));
     affinity(required).and(&Affinity(vec![LabelSelector(labelled.into_iter().collect())]))
 }
 
@@ -64,6 +64,5 @@ pub fn pdb(pdb: &PodDisruptionBudget) -> Option<Pdb> {
 }
 
 fn requirement(key: &str, operator: &str, values: Option<&[String]>) -> Requirement {
-    let values = values.unwrap_or_default().into();
-    Requirement { key: key.into(), operator: operator.into(), values }
+    Requirement::new(key, operator, values.unwrap_or_default())
 }

@@ -4,18 +4,18 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec, ResourceRequirements, Volume};
+use k8s_openapi::api::core::v1::{Pod, PodSpec, ResourceRequirements};
 use kube::ResourceExt;
 use spot_expander_core::model;
 use spot_expander_core::model::{
-    Affinity, EXPENDABLE_BELOW, EvictionBlocker, Labels, PLACEHOLDER, PodKey, ResourceList, Role,
+    Affinity, EXPENDABLE_BELOW, Labels, Owner, PLACEHOLDER, PodKey, ResourceList, Role,
     SchedulingSpec, Toleration,
 };
 
-use super::placement::{affinity, having, resources, selecting};
-
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+use super::eviction_terms;
+use super::eviction_terms::{any, controller};
+use super::placement::{affinity, having, resources};
+use super::pod_terms::{attracts, host_ports, repels, topology_keys};
 
 /// Keeps one copy of what replicas have in common.
 #[derive(Default)]
@@ -24,12 +24,18 @@ pub struct PodReader {
     namespace: String,
     labels: Shared<Labels>,
     specs: Shared<SchedulingSpec>,
+    owners: Shared<Owner>,
 }
 
-#[derive(Default)]
 struct Shared<T> {
     all: HashSet<Arc<T>>,
     tidy_at: usize,
+}
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self { all: HashSet::new(), tidy_at: 0 }
+    }
 }
 
 impl<T: Eq + Hash> Shared<T> {
@@ -64,17 +70,18 @@ impl PodReader {
             role: role(pod, spec, *namespace == self.namespace),
             node: spec.node_name.as_deref().map(Into::into),
             created: pod.creation_timestamp()?.0,
+            ready: pod
+                .status
+                .iter()
+                .flat_map(|status| status.conditions.iter().flatten())
+                .any(|one| one.type_ == "Ready" && one.status == "True"),
+            owner: eviction_terms::owner(pod, spec).map(|owner| self.owners.share(owner)),
             gone_by: meta.deletion_timestamp.as_ref().map(|time| time.0),
             labels: self.labels.share(pod.labels().clone()),
-            spec: self.specs.share(scheduling_spec(pod, spec)),
+            spec: self.specs.share(scheduling_spec(pod, spec, namespace)),
             claims: claims.map(|claim| claim.claim_name.as_str().into()).collect(),
         })
     }
-}
-
-fn controller(pod: &Pod) -> Option<&str> {
-    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-    owner.map(|owner| owner.kind.as_str())
 }
 
 fn role(pod: &Pod, spec: &PodSpec, beside_us: bool) -> Role {
@@ -105,20 +112,14 @@ fn named_node(spec: &PodSpec) -> Option<&str> {
     fields.find_map(|field| field.values.as_ref()?.first()).map(String::as_str)
 }
 
-fn scheduling_spec(pod: &Pod, spec: &PodSpec) -> SchedulingSpec {
+fn scheduling_spec(pod: &Pod, spec: &PodSpec, namespace: &str) -> SchedulingSpec {
     let tolerations = spec.tolerations.iter().flatten().map(|one| Toleration {
         key: one.key.clone().unwrap_or_default(),
         value: (one.operator.as_deref() != Some("Exists"))
             .then(|| one.value.clone().unwrap_or_default()),
         effect: one.effect.clone().unwrap_or_default(),
     });
-    let apart = spec.affinity.as_ref().and_then(|one| one.pod_anti_affinity.as_ref());
-    let apart =
-        apart.and_then(|one| one.required_during_scheduling_ignored_during_execution.as_ref());
-    let repels = apart.into_iter().flatten().filter_map(|term| {
-        let local = !any(term.namespaces.as_ref()) && term.namespace_selector.is_none();
-        Some((selecting(term.label_selector.as_ref()?), local))
-    });
+    let repels = repels(spec, namespace);
     let selector = Affinity(vec![having(spec.node_selector.as_ref())]);
     // Each daemon names its own node, and none is ever moved.
     let required = required_nodes(spec).filter(|_| controller(pod) != Some("DaemonSet"));
@@ -127,9 +128,11 @@ fn scheduling_spec(pod: &Pod, spec: &PodSpec) -> SchedulingSpec {
         affinity: selector.and(&affinity(required)),
         tolerations: tolerations.collect(),
         priority: spec.priority.unwrap_or(0),
-        blocker: blocker(pod, spec, any(apart)),
-        repels: repels.collect(),
-        replaced_at_once: controller(pod) == Some("ReplicaSet"),
+        eviction: eviction_terms::read(pod, spec, named_node(spec).is_some(), &repels),
+        repels,
+        attracts: attracts(spec, namespace),
+        topology_keys: topology_keys(spec),
+        host_ports: host_ports(spec),
     }
 }
 
@@ -146,53 +149,11 @@ fn requests(spec: &PodSpec) -> ResourceList {
     )
 }
 
-/// The first that holds. The one that a disruption budget lifts comes last, so it hides no other.
-fn blocker(pod: &Pod, spec: &PodSpec, keeps_apart: bool) -> Option<EvictionBlocker> {
-    let note = |key| pod.annotations().get(key).map(String::as_str);
-    let unvouched = note(SAFE_TO_EVICT) != Some("true");
-    let is_local = |volume: &Volume| {
-        let on_disk =
-            volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.as_deref() != Some("Memory"));
-        let mut safe = note(SAFE_VOLUMES).into_iter().flat_map(|names| names.split(','));
-        (on_disk || volume.host_path.is_some()) && !safe.any(|name| name.trim() == volume.name)
-    };
-    let together = spec.affinity.as_ref().and_then(|one| one.pod_affinity.as_ref());
-    let together =
-        together.and_then(|one| one.required_during_scheduling_ignored_during_execution.as_ref());
-    let mut spreads = spec.topology_spread_constraints.iter().flatten();
-    let spread = spreads.any(|one| one.when_unsatisfiable == "DoNotSchedule");
-    let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    let mut ports = containers.flat_map(|one| one.ports.iter().flatten());
-    let own_scheduling =
-        spec.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler")
-            || any(spec.resource_claims.as_ref())
-            || named_node(spec).is_some();
-    let blockers = [
-        (
-            EvictionBlocker::NotSafeToEvict,
-            matches!(note(SAFE_TO_EVICT), Some("false" | "on-completion")),
-        ),
-        (EvictionBlocker::Bare, unvouched && controller(pod).is_none()),
-        (EvictionBlocker::LocalStorage, unvouched && spec.volumes.iter().flatten().any(is_local)),
-        (EvictionBlocker::OtherPods, keeps_apart || any(together) || spread),
-        (EvictionBlocker::HostPort, ports.any(|port| port.host_port.is_some_and(|port| port > 0))),
-        (EvictionBlocker::OwnScheduling, own_scheduling),
-        (
-            EvictionBlocker::System,
-            unvouched && pod.metadata.namespace.as_deref() == Some("kube-system"),
-        ),
-    ];
-    blockers.into_iter().find_map(|(blocker, holds)| holds.then_some(blocker))
-}
-
-fn any<T>(list: Option<&Vec<T>>) -> bool {
-    list.is_some_and(|list| !list.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
+    use super::eviction_terms::SAFE_TO_EVICT;
     use super::*;
 
     /// A replica, with these fields of its metadata and its spec.
@@ -209,33 +170,87 @@ mod tests {
         PodReader::new("kube-system").read(&serde_json::from_value(pod).unwrap()).unwrap()
     }
 
+    fn owned_by(kind: &str, name: &str) -> Value {
+        json!({"labels": {"pod-template-hash": "5d8f"}, "ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": name, "uid": "1", "controller": true}]})
+    }
+
     #[test]
-    fn what_the_autoscaler_would_not_evict_or_a_placeholder_could_not_prove_is_tied() {
-        let none = json!({});
+    fn what_no_setting_lets_us_evict_is_tied() {
+        use model::EvictionBlocker::{Bare, DoNotDisrupt, NotSafeToEvict, OwnScheduling};
         let annotated = |key: &str, value: &str| json!({"annotations": {key: value}});
-        let scratch = json!({"volumes": [{"name": "tmp", "emptyDir": {}}]});
-        let spread = |when| json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "z", "whenUnsatisfiable": when}]});
-        let port =
-            json!({"containers": [{"name": "a", "ports": [{"containerPort": 1, "hostPort": 1}]}]});
         for (metadata, spec, blocker) in [
-            (none.clone(), &none, None),
-            (annotated(SAFE_TO_EVICT, "false"), &none, Some(EvictionBlocker::NotSafeToEvict)),
-            (json!({"ownerReferences": []}), &none, Some(EvictionBlocker::Bare)),
-            (none.clone(), &scratch, Some(EvictionBlocker::LocalStorage)),
-            (annotated(SAFE_TO_EVICT, "true"), &scratch, None),
-            (annotated(SAFE_VOLUMES, "cache, tmp"), &scratch, None),
-            (none.clone(), &spread("DoNotSchedule"), Some(EvictionBlocker::OtherPods)),
-            (none.clone(), &spread("ScheduleAnyway"), None),
-            (annotated(SAFE_TO_EVICT, "true"), &port, Some(EvictionBlocker::HostPort)),
-            (
-                none.clone(),
-                &json!({"schedulerName": "batch"}),
-                Some(EvictionBlocker::OwnScheduling),
-            ),
-            (json!({"namespace": "kube-system"}), &none, Some(EvictionBlocker::System)),
+            (json!({}), json!({}), None),
+            (annotated(SAFE_TO_EVICT, "false"), json!({}), Some(NotSafeToEvict)),
+            (annotated("karpenter.sh/do-not-disrupt", "true"), json!({}), Some(DoNotDisrupt)),
+            (annotated("karpenter.sh/do-not-disrupt", "false"), json!({}), None),
+            (json!({"ownerReferences": []}), json!({}), Some(Bare)),
+            (json!({}), json!({"schedulerName": "batch"}), Some(OwnScheduling)),
         ] {
-            assert_eq!(read(&metadata, spec).spec.blocker, blocker, "{metadata} {spec}");
+            assert_eq!(read(&metadata, &spec).spec.eviction.blocker, blocker, "{metadata} {spec}");
         }
+    }
+
+    #[test]
+    fn a_volume_counts_unless_it_is_in_memory_or_vouched_for() {
+        let volumes = json!({"volumes": [
+            {"name": "tmp", "emptyDir": {}}, {"name": "cache", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ]});
+        let counted = |key: &str, value: &str| {
+            read(&json!({"annotations": {key: value}}), &volumes).spec.eviction.empty_dirs.join(" ")
+        };
+        let some = format!("{SAFE_TO_EVICT}-local-volumes");
+        assert_eq!(
+            [counted("a", "b"), counted(&some, "x, cache"), counted(SAFE_TO_EVICT, "true")],
+            ["tmp cache", "tmp", ""]
+        );
+    }
+
+    #[test]
+    fn a_deployments_replica_sets_are_one_owner_and_a_job_is_none() {
+        let owner = |kind, name| {
+            read(&owned_by(kind, name), &json!({}))
+                .owner
+                .map(|one| (one.key, one.deployment.clone()))
+        };
+        let mut next = owned_by("ReplicaSet", "web-77c");
+        next["labels"]["pod-template-hash"] = "77c".into();
+        let (key, deployment) = owner("ReplicaSet", "web-5d8f").unwrap();
+        assert_eq!(
+            (key, deployment.as_deref()),
+            (read(&next, &json!({})).owner.unwrap().key, Some("web"))
+        );
+        assert!(
+            owner("StatefulSet", "web").is_some_and(|other| other.0 != key && other.1.is_none())
+        );
+        let job = read(&owned_by("Job", "report"), &json!({"restartPolicy": "Never"}));
+        assert!(job.owner.is_none() && job.spec.eviction.finishes);
+    }
+
+    #[test]
+    fn rules_by_host_name_other_pods_and_the_rest_name_a_label_to_keep() {
+        let spread = |key, when| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": when, "labelSelector": {}});
+        let term = json!({"topologyKey": "rack", "labelSelector": {}, "namespaceSelector": {}});
+        let spec = read(&json!({}), &json!({
+            "topologySpreadConstraints": [
+                spread("kubernetes.io/hostname", "DoNotSchedule"), spread("kubernetes.io/hostname", "ScheduleAnyway"),
+                spread("topology.kubernetes.io/zone", "ScheduleAnyway"), spread("capacity", "ScheduleAnyway"),
+            ],
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+            "containers": [{"name": "a", "ports": [{"containerPort": 1, "hostPort": 443}, {"containerPort": 2}]}],
+        })).spec;
+        let repels = spec.repels.iter().map(|term| (&*term.topology_key, term.namespaces.concat()));
+        assert_eq!(
+            repels.collect::<Vec<_>>(),
+            [("rack", String::new()), ("kubernetes.io/hostname", "shop".into())]
+        );
+        assert_eq!(
+            (&spec.topology_keys, &spec.host_ports),
+            (&vec!["rack".into(), "topology.kubernetes.io/zone".into()], &vec!["TCP-443".into()])
+        );
+        assert!(
+            !spec.eviction.replaced_at_once,
+            "its replacement must wait until it has left the rack"
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod case;
 mod rig;
 mod run;
 mod stories;
+mod workloads;
 
 use std::env;
 use std::path::PathBuf;

@@ -7,9 +7,9 @@ use serde_json::json;
 use spot_expander_testkit::cloud::{Launches, on_demand, spot};
 use spot_expander_testkit::sidecar::{Setup, Sidecar};
 
-use crate::Options;
 use crate::rig::{Rig, asking, timeline};
 use crate::run::LONGEST;
+use crate::{Options, workloads};
 
 const HALF_LIFE: f64 = 120.0;
 const UNNEEDED: f64 = 20.0;
@@ -21,27 +21,30 @@ const SPOT_TAG: (&str, &str) =
 const CPU_TAG: (&str, &str) = ("k8s.io/cluster-autoscaler/node-template/resources/cpu", "4100m");
 
 /// What was measured, or what went wrong.
-type Ending = Result<String, String>;
+pub type Ending = Result<String, String>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Plot {
     Return,
     Consolidate,
     Decay,
+    Workloads,
+    Notice,
 }
 
 impl Plot {
-    pub const ALL: [Self; 3] = [Self::Return, Self::Consolidate, Self::Decay];
+    pub const ALL: [Self; 5] =
+        [Self::Workloads, Self::Notice, Self::Return, Self::Consolidate, Self::Decay];
 
     pub fn name(self) -> String {
         format!("nodes/{self:?}").to_lowercase()
     }
 }
 
-struct Story {
-    rig: Rig,
-    sidecar: Sidecar,
-    began: Timestamp,
+pub struct Story {
+    pub rig: Rig,
+    pub sidecar: Sidecar,
+    pub began: Timestamp,
     events: Vec<(Timestamp, String)>,
 }
 
@@ -52,29 +55,55 @@ pub async fn tell(options: &Options, plot: Plot) -> (Ending, String) {
 rebalance: { return: { mode: grace, after: 1m }, maxDrains: 100%, labelNodes: true, placeholderImage: pause }",
         Plot::Consolidate => "rebalance: { consolidateBelow: 60%, consolidateAfter: 1s, maxDrains: 100%, placeholderImage: pause }",
         Plot::Decay => &format!("decay: [{{ name: all, groups: spot, halfLife: {HALF_LIFE}s }}]"),
+        Plot::Workloads => workloads::RETURN,
+        Plot::Notice => workloads::NOTICE,
     };
-    let mut story = Story::start(options, config).await;
+    let mut story = Story::start(options, plot, config).await;
     let ending = match plot {
         Plot::Return => story.returns().await,
         Plot::Consolidate => story.consolidates().await,
         Plot::Decay => story.decays().await,
+        Plot::Workloads => story.returns_workloads().await,
+        Plot::Notice => story.replaces_on_notice().await,
     };
     (ending, timeline(&story.rig.aws, &story.sidecar.setup.logs(), story.events, story.began))
 }
 
 impl Story {
-    async fn start(options: &Options, config: &str) -> Self {
-        let spot = spot("spot", "m5.xlarge", 'a', 0.07).with(|group| group.tags.push(SPOT_TAG));
-        let groups = [spot, on_demand("od", "m5.xlarge", 0.192)];
-        let groups = groups.map(|group| group.with(|group| group.tags.push(CPU_TAG)));
-        let mut rig = Rig::with(options, groups.into(), "").await;
+    async fn start(options: &Options, plot: Plot, config: &str) -> Self {
+        let (mut groups, running) = match plot {
+            Plot::Workloads => workloads::twenty_on_demand(),
+            Plot::Notice => workloads::four_on_spot(),
+            _ => (
+                vec![spot("spot", "m5.xlarge", 'a', 0.07), on_demand("od", "m5.xlarge", 0.192)],
+                Vec::new(),
+            ),
+        };
+        for group in &mut groups {
+            group
+                .tags
+                .extend([CPU_TAG].into_iter().chain(group.template().spot.then_some(SPOT_TAG)));
+        }
+        let mut rig = Rig::with(options, groups, "").await;
         rig.cluster = rig.cluster.with_controllers();
         rig.cluster.apply(&spot_expander_testkit::manifests::file("deploy/rebalance/drain.yaml"));
+        workloads::deploy(&mut rig, &running).await;
+        let queue = format!("http://{}/1/notices", rig.aws.address);
         let setup = Setup::new(&rig.aws).kubeconfig(&rig.cluster.kubeconfig).config(config);
-        let sidecar =
-            setup.args(&["--handover", "--autoscaler-pod", "kube-system/autoscaler"]).start().await;
+        let sidecar = setup
+            .args(&[
+                "--handover",
+                "--autoscaler-pod",
+                "kube-system/autoscaler",
+                "--interruption-queue",
+                &queue,
+            ])
+            .start()
+            .await;
+        // The long story gets a delay that its purchases can restart.
+        let delay = if matches!(plot, Plot::Workloads) { 120.0 } else { UNNEEDED };
         let flags = format!(
-            "{} --scale-down-unneeded-time {UNNEEDED}s --scale-down-delay-after-add {UNNEEDED}s --initial-node-group-backoff-duration 1m",
+            "{} --scale-down-unneeded-time {UNNEEDED}s --scale-down-delay-after-add {delay}s --initial-node-group-backoff-duration 1m",
             asking(&sidecar)
         );
         rig.start_autoscaler(options, &flags).await;
@@ -82,7 +111,7 @@ impl Story {
     }
 
     /// Returns the seconds since the start.
-    async fn until(&mut self, what: &str, holds: impl Fn(&Rig) -> bool) -> Result<f64, String> {
+    pub async fn until(&mut self, what: &str, holds: impl Fn(&Rig) -> bool) -> Result<f64, String> {
         while !holds(&self.rig) {
             if Timestamp::now() > self.began + LONGEST {
                 return Err(format!("NEVER: {what}"));

@@ -118,7 +118,7 @@ impl ControlPlane {
     pub fn with_controllers(mut self) -> Self {
         self.run(
             "kube-controller-manager",
-            "--kubeconfig kubeconfig --secure-port 0 --leader-elect=false --controllers replicaset,disruption",
+            "--kubeconfig kubeconfig --secure-port 0 --leader-elect=false --controllers deployment,replicaset,statefulset,job,disruption",
         );
         self
     }

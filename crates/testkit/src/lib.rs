@@ -22,6 +22,7 @@ pub mod kubelets;
 pub mod manifests;
 pub mod request;
 pub mod sidecar;
+pub mod workload;
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! Spot interruption warnings, which an event rule sends to SQS.
+//! Spot interruption warnings and rebalance recommendations, which an event rule sends to SQS.
 
 use std::time::Duration;
 
@@ -9,14 +9,13 @@ use serde_json::Value;
 use spot_expander_core::settings::WritePermit;
 
 use super::Aws;
-use crate::cloud::{Message, Queue};
+use crate::cloud::{Message, Queue, Warning};
 use crate::telemetry::ApiResult;
 
 /// The longest that SQS holds a call open.
 const WAIT_SECONDS: u8 = 20;
 /// A warning comes two minutes ahead, so one that we fail to take must not stay hidden for long.
 const HIDE_SECONDS: u8 = 10;
-const WARNING: &str = "EC2 Spot Instance Interruption Warning";
 
 #[async_trait]
 impl Queue for Aws {
@@ -31,8 +30,8 @@ impl Queue for Aws {
             .config_override(Builder::default().timeout_config(limit.build()));
         let reply = self.api.check("sqs:ReceiveMessage", call.send().await)?;
         let messages = reply.messages().iter().filter_map(|message| {
-            let interrupted = message.body().and_then(interrupted);
-            Some(Message { interrupted, receipt: message.receipt_handle()?.to_owned() })
+            let warning = message.body().and_then(warning);
+            Some(Message { warning, receipt: message.receipt_handle()?.to_owned() })
         });
         Ok(messages.collect())
     }
@@ -45,8 +44,12 @@ impl Queue for Aws {
     }
 }
 
-fn interrupted(body: &str) -> Option<String> {
+fn warning(body: &str) -> Option<Warning> {
     let event: Value = serde_json::from_str(body).ok()?;
-    let id = event["detail"]["instance-id"].as_str().filter(|id| id.len() <= 64);
-    id.filter(|_| event["detail-type"] == WARNING).map(str::to_lowercase)
+    let id = event["detail"]["instance-id"].as_str().filter(|id| id.len() <= 64)?.to_lowercase();
+    match event["detail-type"].as_str()? {
+        "EC2 Spot Instance Interruption Warning" => Some(Warning::Interruption(id)),
+        "EC2 Instance Rebalance Recommendation" => Some(Warning::Recommendation(id)),
+        _ => None,
+    }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Engine, EngineEvent};
 use crate::model::{
-    CapacityType, Diagnosis, FailureClass, InstanceId, LaunchFailure, Node, ScopeKind,
+    CapacityType, Diagnosis, FailureClass, InstanceId, LaunchFailure, Node, NodeGroup, ScopeKind,
 };
 use crate::rebalance::PlanSummary;
 use crate::settings::WriteMode;
@@ -24,19 +24,39 @@ impl Engine {
     /// The cloud says that it will take the machine of this name.
     pub fn notice_read(&mut self, name: &str, now: Timestamp) {
         self.state.interruptions.notice(name, now);
-        let mut machines =
-            self.state.groups.values().flat_map(|tracked| tracked.group.instances.iter().flatten());
-        if let Some(machine) = machines.find(|machine| machine.name() == name).cloned() {
+        if let Some(machine) = self.machine_named(name) {
             self.node_on_notice(&machine, now);
         }
     }
 
+    /// The cloud says that the machine of this name is at a raised risk of being taken.
+    pub fn recommendation_read(&mut self, name: &str, now: Timestamp) {
+        if let Some(machine) = self.machine_named(name) {
+            self.node_recommended(&machine, now);
+        }
+    }
+
     pub fn node_on_notice(&mut self, machine: &InstanceId, now: Timestamp) {
-        let mut groups = self.state.groups.values().map(|tracked| &tracked.group);
-        let group = groups.find(|group| group.lists(machine) && group.buys(CapacityType::Spot));
-        let loss =
-            group.and_then(|group| self.state.interruptions.on_notice(&group.id, machine, now));
+        let group = self.spot_group_of(machine);
+        let loss = group.and_then(|group| self.state.interruptions.on_notice(&group, machine, now));
         self.count_losses(loss, now);
+    }
+
+    pub fn node_recommended(&mut self, machine: &InstanceId, now: Timestamp) {
+        if let Some(group) = self.spot_group_of(machine) {
+            self.state.interruptions.recommend(&group.id, machine, now);
+        }
+    }
+
+    fn machine_named(&self, name: &str) -> Option<InstanceId> {
+        let groups = self.state.groups.values();
+        let mut machines = groups.flat_map(|tracked| tracked.group.instances.iter().flatten());
+        machines.find(|machine| machine.name() == name).cloned()
+    }
+
+    fn spot_group_of(&self, machine: &InstanceId) -> Option<Arc<NodeGroup>> {
+        let mut groups = self.state.groups.values().map(|tracked| &tracked.group);
+        groups.find(|group| group.lists(machine) && group.buys(CapacityType::Spot)).cloned()
     }
 
     /// A Node goes as soon as its machine has, which its group can take a minute to show.
@@ -79,7 +99,8 @@ impl Engine {
     /// Whether a notice that we take from the cloud's queue is in the right hands.
     pub fn takes_notices(&self) -> bool {
         let acting = self.rebalance.as_ref().is_some_and(|rebalance| !rebalance.standby);
-        (acting || !self.settings.rebalance.interruptions)
+        (acting
+            || !self.settings.rebalance.interruptions && !self.settings.rebalance.recommendations)
             && self.settings.writes != WriteMode::Unconfigured
     }
 

@@ -108,6 +108,7 @@ impl Engine {
         autoscaler.release = autoscaler.release.or(line.release());
         (autoscaler.maxima, autoscaler.flags) = (line.maxima(), line.flags());
         autoscaler.limits = line.limits();
+        autoscaler.drain_rules = line.drain_rules();
         autoscaler.startup_taints = line.all(&["--startup-taint", "--ignore-taint"]);
         autoscaler.startup_taint_prefixes = line.all(&["--startup-taint-prefix"]);
         autoscaler.balancing = line.balancing();

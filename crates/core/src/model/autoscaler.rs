@@ -37,9 +37,30 @@ pub struct AutoscalerInfo {
     /// Maximum sizes that override the cloud's; `None` unless its command line has been read.
     pub maxima: Option<BTreeMap<GroupId, u32>>,
     pub limits: ClusterLimits,
+    pub drain_rules: DrainRules,
     /// Beside the two prefixes that it always takes for start-up taints.
     pub startup_taints: Vec<String>,
     pub startup_taint_prefixes: Vec<String>,
+}
+
+/// Which pods keep it from removing a node, and so keep us from draining one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DrainRules {
+    pub skips_local_storage: bool,
+    pub skips_custom_controllers: bool,
+    pub skips_system_pods: bool,
+    pub min_replica_count: u32,
+}
+
+impl Default for DrainRules {
+    fn default() -> Self {
+        Self {
+            skips_local_storage: true,
+            skips_custom_controllers: true,
+            skips_system_pods: true,
+            min_replica_count: 0,
+        }
+    }
 }
 
 /// What it lets the whole cluster grow to.

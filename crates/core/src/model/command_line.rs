@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{AutoscalerFlags, Balancing, ClusterLimits, GroupId, Release, parse_duration};
+use super::{
+    AutoscalerFlags, Balancing, ClusterLimits, DrainRules, GroupId, Release, parse_duration,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandLine {
@@ -43,13 +45,24 @@ impl CommandLine {
     }
 
     pub fn balancing(&self) -> Option<Balancing> {
-        let mut values =
-            self.words.iter().filter_map(|word| word.strip_prefix("--balance-similar-node-groups"));
-        let on = !matches!(&*values.next_back()?.to_lowercase(), "=false" | "=f" | "=0");
+        let on = self.switch("--balance-similar-node-groups")?;
         on.then(|| Balancing {
             labels: self.all(&["--balancing-label"]),
             ignored_labels: self.all(&["--balancing-ignore-label"]),
         })
+    }
+
+    pub fn drain_rules(&self) -> DrainRules {
+        let skips = |what| self.switch(&format!("--skip-nodes-with-{what}")).unwrap_or(true);
+        DrainRules {
+            skips_local_storage: skips("local-storage"),
+            skips_custom_controllers: skips("custom-controller-pods"),
+            skips_system_pods: skips("system-pods"),
+            min_replica_count: self
+                .value("--min-replica-count")
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(0),
+        }
     }
 
     /// One that can't be read, as where it comes from a variable, keeps its default.
@@ -91,6 +104,12 @@ impl CommandLine {
             Some((parts.next().filter(|name| !name.contains('$'))?.into(), max))
         };
         self.values("--nodes").map(maximum).collect()
+    }
+
+    /// Unlike other flags, a switch takes its value only after an equals sign.
+    fn switch(&self, flag: &str) -> Option<bool> {
+        let value = self.words.iter().filter_map(|word| word.strip_prefix(flag)).next_back()?;
+        Some(!matches!(&*value.to_lowercase(), "=false" | "=f" | "=0"))
     }
 
     fn values(&self, flag: &str) -> impl Iterator<Item = &str> {

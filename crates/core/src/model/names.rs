@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,11 @@ impl InstanceId {
     pub fn name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
     }
+    /// How long before it takes the machine its cloud says so.
+    pub fn notice_period(&self) -> Duration {
+        Duration::from_secs(if self.0.starts_with("aws:") { 120 } else { 30 })
+    }
+
     pub fn is_in(&self, zone: &Zone) -> bool {
         self.0.split('/').any(|part| part == zone.as_ref())
     }

@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr};
 
-use super::{CapacityType, InstanceId, Labels, ResourceList, Taint};
+use super::{CapacityType, InstanceId, Labels, PodKey, ResourceList, Taint};
 
 /// Cluster-autoscaler leaves taints with this prefix out of its group templates.
 pub const DRAIN_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/spot-expander";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The key of a label, and of the taint for spot nodes.
 pub const CAPACITY_TYPE: &str = "spot-expander.io/capacity-type";
 
@@ -27,6 +29,9 @@ pub struct Node {
     pub open: bool,
     /// It carries notice that the cloud is about to take it.
     pub on_notice: bool,
+    /// It carries the cloud's recommendation to move its work.
+    pub recommended: bool,
+    pub do_not_disrupt: bool,
     /// What someone else has set `scale-down-disabled` to.
     pub pinned: Option<bool>,
     pub marks: NodeMarks,
@@ -61,6 +66,7 @@ pub struct NodeMarks {
     /// It was bought because spot had failed.
     pub fallback: bool,
     pub drain: Option<Drain>,
+    pub moves: Vec<Move>,
     pub backoff: Option<DrainBackoff>,
     pub taint: Option<TaintEffect>,
     /// We set its `scale-down-disabled`.
@@ -73,7 +79,14 @@ pub struct NodeMarks {
 impl NodeMarks {
     /// Only those that neither the scheduler nor cluster-autoscaler is held back by.
     pub fn inert(&self) -> Self {
-        Self { drain: None, taint: None, held: false, spot_taint: false, ..self.clone() }
+        Self {
+            drain: None,
+            moves: Vec::new(),
+            taint: None,
+            held: false,
+            spot_taint: false,
+            ..self.clone()
+        }
     }
 }
 
@@ -94,6 +107,19 @@ pub struct Drain {
     pub left: usize,
 }
 
+/// A pod that its drain has sent off, and whose replacement has not been seen on a node. It is stored
+/// before the eviction, as nothing else would show that a replica is missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub pod: PodKey,
+    pub owner: PodKey,
+    /// How many of the owner's pods had a node, this one included.
+    pub replicas: u32,
+    pub at: Timestamp,
+    /// Until then no other pod is sent off, as it might take this one's room.
+    pub until: Timestamp,
+}
+
 /// Why a node is drained, the most urgent first.
 #[derive(
     Clone,
@@ -112,12 +138,20 @@ pub struct Drain {
 #[strum(serialize_all = "kebab-case")]
 pub enum DrainReason {
     Interruption,
+    /// AWS's rebalance recommendation.
+    Recommendation,
     Return,
     Consolidate,
 }
 
 impl DrainReason {
-    pub const ALL: [Self; 3] = [Self::Interruption, Self::Return, Self::Consolidate];
+    pub const ALL: [Self; 4] =
+        [Self::Interruption, Self::Recommendation, Self::Return, Self::Consolidate];
+
+    /// Whether it was our choice, so that it can wait, and can be given up.
+    pub fn is_chosen(self) -> bool {
+        self != Self::Interruption
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]

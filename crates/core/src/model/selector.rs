@@ -18,6 +18,11 @@ impl Requirement {
     pub fn equals(key: &str, value: &str) -> Self {
         Self { key: key.into(), operator: "In".into(), values: vec![value.into()] }
     }
+
+    pub fn new(key: &str, operator: &str, values: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let values = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
+        Self { key: key.into(), operator: operator.into(), values }
+    }
 }
 
 /// Whether a label with this value, or none, meets a requirement.

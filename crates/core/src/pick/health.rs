@@ -59,7 +59,7 @@ pub enum Exclusion {
     BackedOff { scope: Scope, class: FailureClass, until: Timestamp },
     /// stuck below its desired size, and still failing
     Stuck { until: Timestamp },
-    /// has just lost machines, and has yet to replace them
+    /// the cloud is taking its machines back
     Reclaimed { until: Timestamp },
     /// its price cap of {cap} is under the market's {market}
     CapUnderMarket { cap: f64, market: f64 },
@@ -113,8 +113,9 @@ impl Picker<'_> {
     }
 
     fn reclaimed(self, GroupState { group, losses, .. }: &GroupState) -> Option<Exclusion> {
-        let until = losses.latest?.plus(RECLAIMED_FOR);
-        (self.now < until && group.buys(CapacityType::Spot) && group.size.shortfall() > 0)
+        let lost = losses.latest.filter(|_| group.size.shortfall() > 0);
+        let until = lost.max(self.state.interruptions.noticed_at(group))?.plus(RECLAIMED_FOR);
+        (self.now < until && group.buys(CapacityType::Spot))
             .then_some(Exclusion::Reclaimed { until })
     }
 

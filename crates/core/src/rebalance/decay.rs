@@ -19,7 +19,7 @@ impl DecaySet {
         self.dimension.measure(&pods.map(|(_, pod)| &pod.spec.requests).sum(), node)
     }
 
-    fn size(&self, node: &NodeInfo<'_>) -> f64 {
+    pub(super) fn size(&self, node: &NodeInfo<'_>) -> f64 {
         self.dimension.measure(&node.usable, node)
     }
 }
@@ -70,7 +70,14 @@ impl Planner<'_> {
             let (staying, spare): (Vec<_>, Vec<_>) =
                 sound.partition(|at| stays_anyway(&nodes[*at]));
             let need = floor - staying.iter().map(|at| set.size(&nodes[*at])).sum::<f64>();
-            let held = cover(need, spare, set, nodes);
+            let mut held = cover(need, spare.clone(), &[], set, nodes);
+            let swap =
+                self.cluster.swap(set, &held, need, |at| set.curve.at(peak, at) - (floor - need));
+            let nodes = &self.cluster.nodes;
+            if let Some(bought) = swap.as_ref().and_then(|swap| swap.bought(&self.cluster)) {
+                held = cover(need, spare, &bought, set, nodes);
+            }
+            let nodes = &mut self.cluster.nodes;
 
             let dry_run = set.dry_run || settings.writes.is_read_only();
             for &at in staying.iter().chain(&held).filter(|_| !dry_run) {
@@ -87,9 +94,12 @@ impl Planner<'_> {
                 dry_run,
                 demand,
                 floor,
+                swap: swap.as_ref().map(ToString::to_string),
                 held: names,
                 held_cost_per_hour: held.iter().fold(0.0, |sum, at| sum + nodes[*at].price()),
             });
+            self.swaps
+                .extend(swap.filter(|_| !dry_run).into_iter().flat_map(|swap| swap.reservations));
         }
         under_floor
     }
@@ -97,17 +107,23 @@ impl Planner<'_> {
 
 fn stays_anyway(node: &NodeInfo<'_>) -> bool {
     let tied = node.work.iter().any(|(_, pod)| {
-        pod.spec.blocker.is_some_and(crate::model::EvictionBlocker::outlasts_notice)
+        pod.spec.eviction.blocker.is_some_and(crate::model::EvictionBlocker::outlasts_notice)
     });
     node.object.pinned == Some(true)
         || !node.object.is_unneeded() && (tied || node.load() >= UTILIZATION_THRESHOLD)
 }
 
-/// The spare nodes to hold for `need`. It goes on from those that are held, so that a node that
+/// The spare nodes to hold for `need`. It goes on from those that are held or were `bought` for it, so that a node that
 /// was released stays so while the curve falls.
-fn cover(need: f64, mut spare: Vec<usize>, set: &DecaySet, nodes: &[NodeInfo<'_>]) -> Vec<usize> {
+fn cover(
+    need: f64,
+    mut spare: Vec<usize>,
+    bought: &[usize],
+    set: &DecaySet,
+    nodes: &[NodeInfo<'_>],
+) -> Vec<usize> {
     let size = |at: &usize| set.size(&nodes[*at]);
-    let is_held = |at: &usize| nodes[*at].object.marks.held;
+    let is_held = |at: &usize| nodes[*at].object.marks.held || bought.contains(at);
     spare.retain(|at| nodes[*at].object.pinned.is_none());
     if spare.iter().filter(|at| is_held(at)).map(size).sum::<f64>() + ROUNDING >= need {
         spare.retain(is_held);

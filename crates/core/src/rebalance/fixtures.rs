@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::{GroupSnapshot, Peaks, Plan, PlanSummary, plan};
 use crate::engine::fixtures::{Scene, on_demand, spot};
 use crate::model::{
-    Inventory, LabelSelector, NamespacedName, Node, Pdb, Pod, PodKey, Requirement, ResourceList,
-    Role, SchedulingSpec, TaintEffect, TimestampExt,
+    EvictionTerms, Inventory, LabelSelector, NamespacedName, Node, Owner, Pdb, Pod, PodKey,
+    Requirement, ResourceList, Role, SchedulingSpec, TaintEffect, TimestampExt,
 };
 use crate::settings::{Cap, Rebalance, ReturnMode};
 
@@ -35,6 +35,7 @@ impl Cluster {
         let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)])
             .with_handover(36);
         scene.settings().rebalance.max_drains = Cap::Share(1.0);
+        scene.settings().rebalance.placeholder_image = "pause".into();
         edit(&mut scene.settings().rebalance);
         Self {
             scene,
@@ -84,16 +85,29 @@ impl Cluster {
             role: Role::Work,
             node: node.map(Into::into),
             created: self.scene.now,
+            ready: node.is_some(),
+            owner: None,
             gone_by: None,
             labels: Arc::new([("app".into(), name.into())].into()),
             spec: Arc::new(SchedulingSpec {
                 requests: cpus(1),
-                replaced_at_once: true,
+                eviction: EvictionTerms { replaced_at_once: true, ..EvictionTerms::default() },
                 ..SchedulingSpec::default()
             }),
             claims: Vec::new(),
         };
         self.inventory.pods.entry(named(name)).insert_entry(pod).into_mut()
+    }
+
+    /// Makes these pods the replicas of one workload.
+    pub fn own(&mut self, pods: &str, owner: &str) {
+        let owner = Arc::new(Owner {
+            key: PodKey::new(b"", owner.as_bytes(), b"owner"),
+            deployment: Some(owner.into()),
+        });
+        for letter in pods.chars() {
+            self.pod(&letter.to_string()).owner = Some(Arc::clone(&owner));
+        }
     }
 
     pub fn add_budget(&mut self, name: &str, pods: &str, allowed: u32) {
@@ -125,6 +139,7 @@ impl Cluster {
         for pod in self.inventory.pods.values_mut() {
             if let Role::Placeholder { host, .. } = &pod.role {
                 pod.node = Some(host.clone().unwrap_or(node.into()));
+                pod.ready = true;
             }
         }
         self
@@ -153,18 +168,13 @@ impl Cluster {
         }
         for one in evict {
             self.inventory.pods.retain(|name, _| Some(name) != one.makes_way.as_ref());
-            self.pod(&one.pod.name).gone_by = Some(now.plus(Duration::from_secs(30)));
+            self.pod(&one.pod.name).gone_by =
+                one.surge.is_none().then(|| now.plus(Duration::from_secs(30)));
             done[1].1.push(one.pod.name.to_string());
         }
         for one in reserve {
-            let name = self
-                .inventory
-                .pods
-                .values()
-                .find(|pod| pod.key == one.pod)
-                .unwrap()
-                .uid
-                .to_string();
+            let real = self.inventory.pods.values().find(|pod| pod.key == one.pod);
+            let name = real.map_or(done[2].1.len().to_string(), |pod| pod.uid.to_string());
             let placeholder = self.add_pod(&format!("{name}*"), None);
             (placeholder.role, placeholder.spec) =
                 (Role::Placeholder { of: one.pod, host: one.host }, one.spec);

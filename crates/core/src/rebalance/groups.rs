@@ -1,10 +1,11 @@
 //! What planning needs of the state, copied so that a large plan holds no reply up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::model::{CapacityType, NodeGroup, Release};
+use crate::model::{CapacityType, DrainRules, NodeGroup, Release};
 use crate::pick::{Basis, Demotion, GroupHealth, Picker, Prepaid};
 use crate::state::{Fallbacks, GroupState, Interruptions};
 
@@ -17,6 +18,9 @@ pub struct GroupSnapshot {
     pub(super) interruptions: Interruptions,
     /// Cluster-autoscaler is known to leave our taint out of its group templates.
     pub(super) may_taint: bool,
+    /// From when it finds a node unneeded to when it removes it.
+    pub(super) removal_delay: Duration,
+    pub(super) drain_rules: DrainRules,
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +31,8 @@ pub(super) struct GroupInfo {
     /// Of one node for an hour, perhaps estimated.
     pub price: f64,
     pub priced: bool,
+    /// The fraction that its lost machines add to that.
+    pub loss_premium: f64,
     /// It is healthy, and has room for a next node that would be spot.
     pub offers_spot: bool,
     pub refused_at: Option<Timestamp>,
@@ -50,6 +56,7 @@ impl GroupSnapshot {
                 },
                 price: ranked.price.hourly,
                 priced: ranked.price.basis != Basis::Estimated,
+                loss_premium: ranked.loss_premium(),
                 offers_spot: ranked.is_spot()
                     && ranked.health == GroupHealth::Healthy
                     && ranked.demotion != Some(Demotion::OverShare)
@@ -67,6 +74,8 @@ impl GroupSnapshot {
         Self {
             groups,
             fallbacks: state.fallbacks.clone(),
+            removal_delay: state.autoscaler.flags.scale_down_unneeded_time,
+            drain_rules: state.autoscaler.drain_rules,
             prepaid: picker.prepaid(|size| size.live.min(size.desired)),
             interruptions: state.interruptions.clone(),
             may_taint: state.autoscaler.release.map_or(recent, Release::ignores_status_taints),
@@ -75,6 +84,10 @@ impl GroupSnapshot {
 }
 
 impl GroupInfo {
+    pub fn price_at_size_of(&self, other: &Self) -> f64 {
+        self.price
+            * other.capacity().zip(self.capacity()).map_or(1.0, |(theirs, ours)| theirs / ours)
+    }
     /// The size of its machines, as [`work`](crate::model::ResourceList::work).
     pub fn capacity(&self) -> Option<f64> {
         let work = self.group.machines().first()?.capacity.work();

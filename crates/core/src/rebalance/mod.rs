@@ -7,16 +7,27 @@
 mod choice;
 mod curve;
 mod decay;
+mod departures;
+mod destination;
 mod drains;
 mod fit;
 mod going;
 mod groups;
+mod movable;
+mod neighbours;
+mod notice;
 mod packing;
 mod pdbs;
+mod pending;
 mod planner;
+mod replicas;
 mod returns;
+mod rooms;
 mod snapshot;
+mod spot_node;
+mod steering;
 mod summary;
+mod swap;
 mod writes;
 
 pub use curve::{Peak, Peaks};
@@ -29,3 +40,5 @@ pub use writes::*;
 mod fixtures;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod workload_tests;

@@ -51,8 +51,9 @@ impl Bins {
             placed.push((pod, at));
         }
         if placed.len() == pods.len() {
-            for (_, at) in &placed {
-                cluster.nodes[*at].receives = true;
+            for &(pod, at) in &placed {
+                cluster.nodes[at].receives = true;
+                cluster.neighbours.add(pod, at);
             }
             return Some(placed);
         }
@@ -67,11 +68,11 @@ impl Bins {
         None
     }
 
-    fn find(
+    fn find<'a>(
         &self,
-        cluster: &ClusterSnapshot<'_>,
+        cluster: &ClusterSnapshot<'a>,
         from: usize,
-        (name, pod): NamedPod<'_>,
+        (name, pod): NamedPod<'a>,
     ) -> Option<usize> {
         let source = &cluster.nodes[from];
         let suits = |at: &usize| {
@@ -81,6 +82,7 @@ impl Bins {
             (source.market != Some(CapacityType::Spot) || node.market == source.market)
                 && fit((name, pod), cluster.inventory, &node.free, &node.object.taints, label)
                     .is_ok()
+                && cluster.keeps_topology(from, (name, pod), *at)
         };
         let own = source.group.and_then(|(group, _)| self.by_group.get(&group));
         own.into_iter().chain([&self.all]).find_map(|shelf| {

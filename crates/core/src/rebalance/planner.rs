@@ -1,24 +1,34 @@
 //! The order in which a plan is worked out.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
+use super::departures::Departure;
 use super::packing::Bins;
 use super::pdbs::Pdbs;
+use super::replicas::Owners;
 use super::snapshot::ClusterSnapshot;
-use super::{DrainPause, GroupSnapshot, NodePatch, Peaks, Plan};
+use super::{DrainPause, GroupSnapshot, NodePatch, Peaks, Plan, Reservation};
 use crate::model::{
-    CAPACITY_TYPE, CapacityType, DrainReason, Inventory, NodeMarks, Phase, PodKey, TaintEffect,
+    CAPACITY_TYPE, CapacityType, DrainReason, Inventory, NamespacedName, NodeMarks, Phase, PodKey,
+    TaintEffect,
 };
 use crate::settings::Settings;
 
 pub(super) struct Planner<'a> {
     pub cluster: ClusterSnapshot<'a>,
     pub pdbs: Pdbs<'a>,
+    pub owners: Owners,
     pub bins: Bins,
+    /// The nodes whose drains must end, each with a pending pod that needs it.
+    pub needed: HashMap<usize, &'a NamespacedName>,
+    /// The pods whose room is ready.
+    pub departures: Vec<Departure<'a>>,
     /// The pods whose placeholders are still wanted.
     pub kept: HashSet<PodKey>,
+    /// The placeholders that decay wants, be they new or not.
+    pub swaps: Vec<Reservation>,
     pub plan: Plan,
 }
 
@@ -33,27 +43,47 @@ pub fn plan(
     let mut planner = Planner {
         cluster: ClusterSnapshot::new(inventory, groups, settings, now),
         pdbs: Pdbs::new(inventory),
+        owners: Owners::default(),
         bins: Bins::default(),
+        needed: HashMap::new(),
+        departures: Vec::new(),
         kept: HashSet::new(),
+        swaps: Vec::new(),
         plan: Plan::default(),
     };
     planner.describe_nodes();
+    planner.update_reasons();
     let under_floor = planner.hold_nodes(peaks);
     if settings.rebalance.drains() {
-        let pending = planner.cluster.pending.cloned().map(DrainPause::Pending);
-        planner.plan.summary.pause =
-            if groups.may_taint { pending } else { Some(DrainPause::Release) };
+        planner.plan_drains(&under_floor);
     }
-    let candidates = planner.candidates();
-    let returning = candidates.iter().filter(|one| one.reason == DrainReason::Return);
-    let returning: HashSet<_> = returning.map(|one| one.at).collect();
-    planner.bins = Bins::new(&planner.cluster, |at| returning.contains(&at));
-    planner.advance_drains();
-    planner.begin_drains(candidates, &under_floor);
     planner.finish()
 }
 
 impl Planner<'_> {
+    fn plan_drains(&mut self, under_floor: &[bool]) {
+        self.owners = Owners::new(&mut self.cluster);
+        let candidates = self.candidates();
+        let (pending, settings) = (self.serve_pending(&candidates), self.cluster.settings);
+        let has_no_image = settings.rebalance.placeholder_image.is_empty() && !self.is_dry_run();
+        let lasting = [
+            (DrainPause::Release, !self.cluster.groups.may_taint),
+            (DrainPause::NoImage, has_no_image && !candidates.is_empty()),
+        ];
+        self.plan.summary.pause =
+            lasting.into_iter().find_map(|(pause, holds)| holds.then_some(pause)).or(pending);
+        let leaving = candidates.iter().filter(|one| one.reason != DrainReason::Consolidate);
+        let leaving: HashSet<_> = leaving.map(|one| one.at).collect();
+        self.bins = Bins::new(&self.cluster, |at| leaving.contains(&at));
+        self.advance_drains();
+        self.begin_drains(candidates, under_floor);
+        self.dispatch();
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.cluster.settings.writes.is_read_only() || self.cluster.settings.rebalance.dry_run
+    }
+
     /// The marks that only say what a node is.
     fn describe_nodes(&mut self) {
         let settings = &self.cluster.settings.rebalance;
@@ -73,14 +103,18 @@ impl Planner<'_> {
     }
 
     fn finish(self) -> Plan {
-        let Self { cluster, mut plan, mut kept, .. } = self;
-        plan.summary.dry_run =
-            cluster.settings.writes.is_read_only() || cluster.settings.rebalance.dry_run;
-        if plan.summary.dry_run {
+        let dry_run = self.is_dry_run();
+        let Self { cluster, mut plan, mut kept, swaps, .. } = self;
+        plan.summary.dry_run = dry_run;
+        if dry_run {
             (plan.evict, plan.reserve, kept) = Default::default();
         }
+        // Decay has a dry run of its own.
+        kept.extend(swaps.iter().map(|one| one.pod));
+        plan.reserve
+            .extend(swaps.into_iter().filter(|one| !cluster.placeholders.contains_key(&one.pod)));
         let unwanted = cluster.placeholders.iter().filter(|(pod, _)| !kept.contains(pod));
-        plan.release = unwanted.map(|(_, (name, _))| (*name).clone()).collect();
+        plan.release = unwanted.map(|(_, placeholder)| placeholder.name.clone()).collect();
         plan.release.sort();
         for node in cluster.nodes {
             let (from, mut to) = (&node.object.marks, node.marks);
@@ -93,7 +127,12 @@ impl Planner<'_> {
                 } else {
                     TaintEffect::NoSchedule
                 });
-                to.held = false;
+                // Cluster-autoscaler would evict what is left, and cut grace periods short.
+                to.held = drain.reason.is_chosen()
+                    && drain.phase == Phase::Evicting
+                    && node.object.pinned.is_none();
+            } else {
+                to.moves.clear();
             }
             if to != *from {
                 plan.patch.push(NodePatch { node: node.name.clone(), from: from.clone(), to });
@@ -101,8 +140,8 @@ impl Planner<'_> {
         }
         plan.patch.sort_by_key(|NodePatch { from, to, .. }| {
             (
-                from.drain == to.drain,
-                to.drain.is_none_or(|one| one.reason != DrainReason::Interruption),
+                from.drain == to.drain && from.moves == to.moves,
+                to.drain.is_none_or(|one| one.reason.is_chosen()),
             )
         });
         plan

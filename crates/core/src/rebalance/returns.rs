@@ -1,29 +1,75 @@
-//! Whether a node's pods could move to spot, and whether that is worth it yet.
+//! Whether a node's pods could move to spot, or to better spot, and whether that is worth it yet.
 //!
-//! This only decides whether to try. The proof is a placeholder that the real scheduler has bound.
+//! This only decides whether to try. The proof is a placeholder that runs.
+
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::DrainBlocker;
-use super::fit::{Misfit, fit};
+use super::fit::Misfit;
 use super::groups::GroupInfo;
 use super::snapshot::{ClusterSnapshot, NamedPod, NodeInfo};
-use crate::model::{
-    CAPACITY_TYPE, CapacityType, DrainReason, ResourceList, Taint, TimestampExt, Zone,
-    is_accelerator,
-};
+use crate::model::{CapacityType, DrainReason, InstanceType, TimestampExt, Zone};
 
-/// How the usual capacity labels spell on-demand.
-const ON_DEMAND: [&str; 5] = ["on-demand", "on_demand", "ondemand", "regular", "normal"];
+/// Worked out once for the nodes of a group and a zone, with or without a recommendation.
+pub(super) type Targets<'a> = HashMap<(Option<usize>, Option<&'a Zone>, bool), Rc<Target<'a>>>;
+
+/// The spot that is better than a node.
+pub(super) struct Target<'a> {
+    /// By their places in the snapshot, so the cheapest first.
+    groups: Vec<usize>,
+    /// The types of the spot in its zone that is no better.
+    pub avoided: BTreeSet<&'a InstanceType>,
+}
 
 impl<'a> ClusterSnapshot<'a> {
+    pub fn is_due_to_leave(&self, node: &NodeInfo<'a>) -> bool {
+        self.is_recommended(node) || self.is_due_to_return(node)
+    }
+
+    pub fn is_recommended(&self, node: &NodeInfo<'a>) -> bool {
+        let machine = node.object.instance.as_ref();
+        self.settings.rebalance.recommendations
+            && (machine.is_some_and(|machine| self.groups.interruptions.is_recommended(machine))
+                || node
+                    .marks
+                    .drain
+                    .is_some_and(|drain| drain.reason == DrainReason::Recommendation))
+    }
+
     pub fn is_due_to_return(&self, node: &NodeInfo<'a>) -> bool {
-        let Some((_, group)) = node.group else { return false };
-        let named = self.settings.rebalance.returns.groups.as_ref();
-        let named = named.is_some_and(|groups| groups.matches(group.group.id.as_ref()));
-        self.settings.rebalance.serves(DrainReason::Return)
-            && node.market == Some(CapacityType::OnDemand)
-            && group.group.tags.returns.unwrap_or(named || node.marks.fallback)
+        let settings = &self.settings.rebalance;
+        let Some((_, GroupInfo { group, .. })) =
+            node.group.filter(|_| settings.serves(DrainReason::Return))
+        else {
+            return false;
+        };
+        let named =
+            || settings.returns.groups.as_ref().is_some_and(|all| all.matches(group.id.as_ref()));
+        let has_cheaper = |at: &usize| {
+            let spot = &self.groups.groups[*at];
+            spot.offers_spot && is_in_zone_of(node, spot)
+        };
+        match node.market {
+            Some(CapacityType::OnDemand) => {
+                group.tags.returns.unwrap_or_else(|| node.marks.fallback || named())
+            }
+            Some(CapacityType::Spot) => {
+                settings.returns.from_spot
+                    && group.tags.returns != Some(false)
+                    && self.targets(node).groups.iter().any(has_cheaper)
+            }
+            None => false,
+        }
+    }
+
+    /// Whether each of its pods has healthy spot to go to.
+    pub fn can_leave(&self, node: &NodeInfo<'a>) -> Result<(), DrainBlocker> {
+        node.work
+            .iter()
+            .try_for_each(|pod| self.cheapest_spot(node, *pod, Timestamp::MAX).map(drop))
     }
 
     /// What returning it would save an hour, going by the dearest spot that any of its pods needs.
@@ -32,9 +78,8 @@ impl<'a> ClusterSnapshot<'a> {
         let (_, own) = node.group.ok_or(DrainBlocker::UnknownGroup)?;
         let (mut cost, mut priced) = (0.0_f64, own.priced);
         for &pod in &node.work {
-            let spot = self.cheapest_spot(node, pod)?;
-            let sizes = own.capacity().zip(spot.capacity()).map_or(1.0, |(own, spot)| own / spot);
-            cost = cost.max(spot.price * sizes);
+            let spot = self.cheapest_spot(node, pod, self.now)?;
+            cost = cost.max(spot.price_at_size_of(own));
             priced &= spot.priced;
         }
         let ripe_at = node.object.created.plus(returns.grace());
@@ -56,103 +101,97 @@ impl<'a> ClusterSnapshot<'a> {
         node: &NodeInfo<'a>,
         pod: NamedPod<'a>,
     ) -> bool {
-        self.spot_for(node, pod, true).any(|spot| spot.refused_at.is_some_and(|at| at >= since))
+        self.spot_in_zone(node, pod).any(|spot| spot.refused_at.is_some_and(|at| at >= since))
     }
 
+    /// The groups that could host the pod in its zone, cheapest first.
+    pub fn spot_in_zone(
+        &self,
+        node: &NodeInfo<'a>,
+        pod: NamedPod<'a>,
+    ) -> impl Iterator<Item = &'a GroupInfo> {
+        let target = self.targets(node);
+        (0..target.groups.len()).filter_map(move |nth| {
+            let (at, spot) = (target.groups[nth], &self.groups.groups[target.groups[nth]]);
+            let mut zones =
+                spot.group.zones.iter().filter(|zone| node.zone.is_none_or(|own| own == *zone));
+            zones.any(|zone| self.fit_on_new(node, pod, at, zone).is_ok()).then_some(spot)
+        })
+    }
+
+    pub fn targets(&self, node: &NodeInfo<'a>) -> Rc<Target<'a>> {
+        let recommended = self.is_recommended(node);
+        let find = || {
+            let all = &self.groups.groups;
+            let spot = (0..all.len()).filter(|at| all[*at].group.buys(CapacityType::Spot));
+            let types = |at: usize| all[at].group.machines().iter().map(|one| &one.instance_type);
+            let worse = spot.clone().filter(|at| {
+                is_in_zone_of(node, &all[*at]) && !self.is_better(&all[*at], node, recommended)
+            });
+            let avoided: BTreeSet<_> = worse.flat_map(types).collect();
+            let groups = spot.filter(|at| !types(*at).any(|one| avoided.contains(one))).collect();
+            Rc::new(Target { groups, avoided })
+        };
+        let key = (node.group.map(|(at, _)| at), node.zone, recommended);
+        Rc::clone(self.targets.borrow_mut().entry(key).or_insert_with(find))
+    }
+
+    /// A gap within the spread's margin is one that a pick pays on purpose.
+    fn is_better(&self, spot: &GroupInfo, node: &NodeInfo<'a>, recommended: bool) -> bool {
+        let Some((_, own)) = node.group.filter(|_| node.market == Some(CapacityType::Spot)) else {
+            return true;
+        };
+        if recommended {
+            return spot.group.id != own.group.id
+                && !self.groups.interruptions.has_recommendation(&spot.group.id);
+        }
+        let cost = spot.price_at_size_of(own) * (1.0 + spot.loss_premium);
+        spot.priced
+            && own.priced
+            && cost * (1.0 + self.settings.spread.margin)
+                < own.price * (1.0 + own.loss_premium) - f64::EPSILON
+    }
+
+    /// Of the groups whose grace period ends by then.
     fn cheapest_spot(
         &self,
         node: &NodeInfo<'a>,
         pod: NamedPod<'a>,
+        ripe_by: Timestamp,
     ) -> Result<&'a GroupInfo, DrainBlocker> {
         let grace = self.settings.rebalance.returns.grace();
         let ripe_at =
             |spot: &GroupInfo| spot.troubled_at.map_or(Timestamp::MIN, |at| at.plus(grace));
-        let healthy = || self.spot_for(node, pod, true).filter(|spot| spot.offers_spot);
-        healthy().find(|spot| ripe_at(spot) <= self.now).ok_or_else(|| {
+        let healthy = || self.spot_in_zone(node, pod).filter(|spot| spot.offers_spot);
+        healthy().find(|spot| ripe_at(spot) <= ripe_by).ok_or_else(|| {
             match healthy().map(ripe_at).min() {
                 Some(at) => DrainBlocker::Grace(at),
-                None if self.spot_for(node, pod, true).next().is_some() => DrainBlocker::NoSpot,
-                None if self.spot_for(node, pod, false).next().is_some() => {
-                    DrainBlocker::VolumeZone(pod.0.clone())
-                }
-                None => DrainBlocker::NeedsOnDemand(pod.0.clone()),
+                None if self.spot_in_zone(node, pod).next().is_some() => DrainBlocker::NoSpot,
+                None => self.lack_of_spot(node, pod),
             }
         })
     }
 
-    /// The spot groups whose nodes would suit the pod, and perhaps its volumes, cheapest first.
-    fn spot_for(
-        &self,
-        node: &NodeInfo<'a>,
-        pod: NamedPod<'a>,
-        with_volumes: bool,
-    ) -> impl Iterator<Item = &'a GroupInfo> {
-        let spot = self.groups.groups.iter().enumerate();
-        let spot = spot.filter(|(_, spot)| spot.group.buys(CapacityType::Spot));
-        let suits = move |(at, group): &(usize, &GroupInfo)| {
-            let sample = self.samples.get(at).map(|at| &self.nodes[*at]);
-            let sample = sample.filter(|sample| sample.market == Some(CapacityType::Spot));
-            let (free, taints) = self.spot_node(node, sample, group);
-            group.group.zones.iter().any(|zone| {
-                let label = |key: &str| self.label_on_spot(key, node, sample, group, zone);
-                let fit = fit(pod, self.inventory, &free, &taints, label);
-                fit.is_ok() || !with_volumes && fit == Err(Misfit::Volume)
-            })
-        };
-        spot.filter(suits).map(|(_, group)| group)
-    }
-
-    /// The room and the taints of a new spot node. With no node of its group to go by, it is like the
-    /// node that it would replace, but for what its instance type's name says.
-    fn spot_node(
-        &self,
-        replaced: &NodeInfo<'a>,
-        sample: Option<&NodeInfo<'a>>,
-        spot: &GroupInfo,
-    ) -> (ResourceList, Vec<Taint>) {
-        let mut free = sample.unwrap_or(replaced).usable.clone();
-        let own = replaced.group.and_then(|(_, own)| own.group.machines().first());
-        let machine = spot.group.machines().first().filter(|machine| {
-            sample.is_none() && own.is_none_or(|own| own.instance_type != machine.instance_type)
+    fn lack_of_spot(&self, node: &NodeInfo<'a>, pod: NamedPod<'a>) -> DrainBlocker {
+        let target = self.targets(node);
+        let fits = target.groups.iter().flat_map(|at| {
+            self.groups.groups[*at]
+                .group
+                .zones
+                .iter()
+                .map(|zone| self.fit_on_new(node, pod, *at, zone))
         });
-        if let Some(machine) = machine {
-            free.other.retain(|name, _| machine.has_accelerators || !is_accelerator(name));
-            if machine.capacity.cpu > 0 {
-                (free.cpu, free.memory) = (machine.capacity.cpu, machine.capacity.memory);
-            }
-        }
-        let mut taints = sample.map(|sample| sample.object.taints.clone()).unwrap_or_default();
-        if self.settings.rebalance.taint_spot_nodes {
-            let [key, value, effect] = [CAPACITY_TYPE, "spot", "NoSchedule"].map(String::from);
-            taints.push(Taint { key, value, effect });
-        }
-        (free, taints)
-    }
-
-    /// A label of a spot node that may not exist yet. With no node of its group to go by, it is
-    /// taken to be like the node that it would replace.
-    fn label_on_spot<'b>(
-        &'b self,
-        key: &str,
-        replaced: &'b NodeInfo<'a>,
-        sample: Option<&'b NodeInfo<'a>>,
-        group: &'b GroupInfo,
-        zone: &'b Zone,
-    ) -> Option<&'b str> {
-        if key == "kubernetes.io/hostname" {
-            None
-        } else if key.ends_with("/zone") {
-            Some(zone.as_ref())
-        } else if let Some(sample) = sample {
-            sample.object.label(key)
-        } else if key.ends_with("/instance-type") {
-            group.group.machines().first().map(|machine| machine.instance_type.as_ref())
-        } else if let Some(spot) = self.settings.rebalance.spot_labels.get(key) {
-            Some(spot)
+        let fits: Vec<_> = fits.collect();
+        if fits.contains(&Ok(())) {
+            DrainBlocker::NoSpotInZone
+        } else if fits.contains(&Err(Misfit::Volume)) {
+            DrainBlocker::VolumeZone(pod.0.clone())
         } else {
-            let says_on_demand =
-                |own: &str| ON_DEMAND.iter().any(|word| own.eq_ignore_ascii_case(word));
-            replaced.object.label(key).map(|own| if says_on_demand(own) { "spot" } else { own })
+            DrainBlocker::NeedsOnDemand(pod.0.clone())
         }
     }
+}
+
+fn is_in_zone_of(node: &NodeInfo<'_>, spot: &GroupInfo) -> bool {
+    node.zone.is_none_or(|zone| spot.group.zones.contains(zone))
 }

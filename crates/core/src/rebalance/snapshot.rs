@@ -1,22 +1,20 @@
 //! The inventory arranged by node. A plan is worked out by changing this, so each step sees the
 //! state that those before it will leave.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ops::Range;
-use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::GroupSnapshot;
 use super::groups::GroupInfo;
+use super::neighbours::Neighbours;
+use super::returns::Targets;
 use crate::model::{
-    CapacityType, Inventory, NamespacedName, Node, NodeMarks, NodeName, Pod, PodKey, ResourceList,
-    Role, TimestampExt,
+    CapacityType, HOSTNAME_LABEL, Inventory, NamespacedName, Node, NodeMarks, NodeName, Pod,
+    PodKey, ResourceList, Role, ZONE_LABEL, Zone,
 };
 use crate::settings::Settings;
-
-/// Any pod is without a node for a moment, and one that has been for long is not waiting for us.
-const NEWLY_PENDING: Range<Duration> = Duration::from_secs(3)..Duration::from_mins(5);
 
 pub(super) type NamedPod<'a> = (&'a NamespacedName, &'a Pod);
 
@@ -26,12 +24,22 @@ pub(super) struct ClusterSnapshot<'a> {
     pub settings: &'a Settings,
     pub now: Timestamp,
     pub nodes: Vec<NodeInfo<'a>>,
-    /// By the pod that each stands for, with the node that it is bound to.
-    pub placeholders: HashMap<PodKey, (&'a NamespacedName, Option<usize>)>,
-    /// One of the real pods that have newly gone pending.
-    pub pending: Option<&'a NamespacedName>,
+    /// By the pod that each stands for.
+    pub placeholders: HashMap<PodKey, Placeholder<'a>>,
+    /// The real pods that have no node.
+    pub pending: Vec<NamedPod<'a>>,
+    pub neighbours: Neighbours<'a>,
+    pub targets: RefCell<Targets<'a>>,
     /// By its place in the snapshot, a node of that group.
     pub samples: HashMap<usize, usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Placeholder<'a> {
+    pub name: &'a NamespacedName,
+    pub pod: &'a Pod,
+    /// The node that it is bound to.
+    pub at: Option<usize>,
 }
 
 /// A node with what is on it.
@@ -41,10 +49,13 @@ pub(super) struct NodeInfo<'a> {
     /// Its group, with that group's place in the snapshot.
     pub group: Option<(usize, &'a GroupInfo)>,
     pub market: Option<CapacityType>,
+    /// Its zone label, if its group has a zone of that name.
+    pub zone: Option<&'a Zone>,
     pub on_notice: bool,
     /// The pods that a drain would have to evict, and those that are stopping.
     pub work: Vec<NamedPod<'a>>,
     pub leaving: Vec<NamedPod<'a>>,
+    pub residents: Vec<NamedPod<'a>>,
     /// What its residents leave, and what everything does.
     pub usable: ResourceList,
     pub free: ResourceList,
@@ -77,10 +88,17 @@ impl<'a> ClusterSnapshot<'a> {
                 market: group
                     .and_then(|(_, one)| one.market)
                     .or(labelled.then_some(CapacityType::Spot)),
+                zone: group.and_then(|(_, one)| {
+                    one.group
+                        .zones
+                        .iter()
+                        .find(|zone| node.label(ZONE_LABEL) == Some(zone.as_ref()))
+                }),
                 on_notice: node.on_notice
-                    || machine.is_some_and(|id| groups.interruptions.is_on_notice(id)),
+                    || machine.is_some_and(|id| groups.interruptions.notice_of(id).is_some()),
                 work: Vec::new(),
                 leaving: Vec::new(),
+                residents: Vec::new(),
                 usable: node.allocatable.clone(),
                 free: node.allocatable.clone(),
                 receives: false,
@@ -90,9 +108,20 @@ impl<'a> ClusterSnapshot<'a> {
         let nodes: Vec<_> = nodes.collect();
         let sound = nodes.iter().enumerate().filter(|(_, node)| node.is_sound());
         let samples = sound.filter_map(|(at, node)| Some((node.group?.0, at))).collect();
-        let (placeholders, pending) = (HashMap::new(), None);
-        let mut cluster =
-            Self { inventory, groups, settings, now, nodes, placeholders, pending, samples };
+        let (placeholders, pending, targets) = Default::default();
+        let neighbours = Neighbours::new(inventory);
+        let mut cluster = Self {
+            inventory,
+            groups,
+            settings,
+            now,
+            nodes,
+            placeholders,
+            pending,
+            neighbours,
+            targets,
+            samples,
+        };
         cluster.place_pods();
         cluster
     }
@@ -104,29 +133,53 @@ impl<'a> ClusterSnapshot<'a> {
             let mut at: Option<usize> = bound;
             match &pod.role {
                 Role::Placeholder { of, host } if pod.gone_by.is_none() => {
-                    self.placeholders.insert(*of, (name, bound));
+                    self.placeholders.insert(*of, Placeholder { name, pod, at: bound });
                     at = bound.or(host.as_ref().and_then(|node| places.get(node)).copied());
                 }
                 Role::Work if pod.node.is_none() && pod.gone_by.is_none() => {
-                    let is_new = NEWLY_PENDING.contains(&self.now.after(pod.created));
-                    self.pending = self.pending.or(is_new.then_some(name));
+                    self.pending.push((name, pod));
                 }
                 _ => {}
             }
-            let Some(node) = at.map(|at| &mut self.nodes[at]) else { continue };
+            let Some(at) = at else { continue };
+            if !matches!(pod.role, Role::Placeholder { .. }) {
+                self.neighbours.add((name, pod), at);
+            }
+            let node = &mut self.nodes[at];
             node.free -= &pod.spec.requests;
             match pod.role {
                 Role::Work if pod.gone_by.is_some() => node.leaving.push((name, pod)),
                 Role::Work => node.work.push((name, pod)),
-                Role::Resident => node.usable -= &pod.spec.requests,
+                Role::Resident => {
+                    node.usable -= &pod.spec.requests;
+                    node.residents.push((name, pod));
+                }
                 Role::Placeholder { .. } => node.receives = true,
                 Role::Expendable => {}
+            }
+        }
+        // A pod counts where it is going too.
+        for &pod in
+            self.nodes.iter().filter(|node| node.marks.drain.is_some()).flat_map(|node| &node.work)
+        {
+            if let Some(at) =
+                self.placeholders.get(&pod.1.key).and_then(|placeholder| placeholder.at)
+            {
+                self.neighbours.add(pod, at);
             }
         }
     }
 }
 
-impl NodeInfo<'_> {
+impl<'a> NodeInfo<'a> {
+    /// The work that a drain of our choice evicts. The rest is left to finish.
+    pub fn movers(&self) -> impl Iterator<Item = NamedPod<'a>> + Clone {
+        self.work.iter().copied().filter(|(_, pod)| !pod.spec.eviction.finishes)
+    }
+
+    pub fn hostname(&self) -> &'a str {
+        self.object.label(HOSTNAME_LABEL).unwrap_or(self.name.as_ref())
+    }
     /// It takes pods, and nobody is about to take it away.
     pub fn is_sound(&self) -> bool {
         self.object.open

@@ -23,12 +23,31 @@ pub struct PlanSummary {
     pub floors: Vec<Floor>,
 }
 
+impl PlanSummary {
+    /// What it would save an hour to drain the nodes that stay only for their pods' `emptyDir` volumes.
+    pub fn empty_dir_saving(&self) -> f64 {
+        let stays = |node: &&NodeSummary| {
+            matches!(
+                node.state,
+                DrainState::Stays(DrainBlocker::Tied(_, EvictionBlocker::EmptyDir))
+            )
+        };
+        self.nodes
+            .values()
+            .filter(stays)
+            .filter_map(|node| node.saving)
+            .fold(0.0, |sum, saving| sum + saving)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub enum DrainPause {
     /// {0} has newly gone pending
     Pending(NamespacedName),
     /** cluster-autoscaler is not known to be 1.29 or later, and an earlier one would copy our taint into its templates; upgrade it, or give --autoscaler-version */
     Release,
+    /// our own pod's image could not be read; set rebalance.placeholderImage
+    NoImage,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +56,9 @@ pub struct NodeSummary {
     pub state: DrainState,
     /// Those that are yet to be evicted.
     pub pods: usize,
-    /// An hour, for a drain that is yet to begin.
+    /// Those that are left to finish.
+    pub finishing: usize,
+    /// An hour, for a drain that is yet to begin, or that only a setting rules out.
     pub saving: Option<f64>,
 }
 
@@ -56,6 +77,8 @@ pub enum DrainState {
 pub enum DrainBlocker {
     /// someone else has set scale-down-disabled
     Pinned,
+    /// it is marked do-not-disrupt
+    DoNotDisrupt,
     /// {0} {1}
     Tied(NamespacedName, EvictionBlocker),
     /// the disruption budget {0} allows no eviction
@@ -72,6 +95,8 @@ pub enum DrainBlocker {
     VolumeZone(NamespacedName),
     /// no spot group that suits its pods is healthy and has room
     NoSpot,
+    /// no spot group in its zone suits its pods
+    NoSpotInZone,
     /// the grace period runs until {0:.0}
     Grace(Timestamp),
     /// a price is missing, so the saving is unknown
@@ -84,6 +109,8 @@ pub enum DrainBlocker {
     SpotFailed,
     /// no room came for its pods; see its placeholders' Events
     Unreserved,
+    /// {0} is pending, and can use its room
+    Needed(NamespacedName),
     /// its evictions made no progress
     Stalled,
     /// cluster-autoscaler did not remove it
@@ -113,6 +140,9 @@ impl fmt::Display for NodeSummary {
         match &self.state {
             DrainState::Queued => f.write_str("waits for its turn"),
             DrainState::Draining(Phase::Reserving) => write!(f, "gets room for {pods} first"),
+            DrainState::Draining(Phase::Evicting) if self.pods == 0 && self.finishing > 0 => {
+                write!(f, "waits for {} to finish", counted(self.finishing, "pod"))
+            }
             DrainState::Draining(Phase::Evicting) if self.pods == 0 => {
                 f.write_str("its pods are stopping")
             }
@@ -138,4 +168,7 @@ pub struct Floor {
     pub floor: f64,
     pub held: Vec<NodeName>,
     pub held_cost_per_hour: f64,
+    /// A held node that is giving way to smaller ones, and those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swap: Option<String>,
 }

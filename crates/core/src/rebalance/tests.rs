@@ -6,12 +6,12 @@ use crate::model::{
 };
 use crate::settings::{Cap, Pattern, ReturnMode};
 
-fn requiring(key: &str, value: &str) -> Affinity {
+pub fn requiring(key: &str, value: &str) -> Affinity {
     Affinity::any_of(&[(key.into(), value.into())].into())
 }
 
 /// `od-1` has its room on `spot-1`.
-fn reserved() -> Cluster {
+pub fn reserved() -> Cluster {
     let mut cluster = Cluster::returning();
     cluster.add("od-1", "ab");
     assert_eq!(cluster.round(), "reserve ab");
@@ -42,7 +42,13 @@ fn spot_comes_first_then_the_drain_and_other_on_demand_nodes_stay() {
     cluster.remove("abcd").round();
     assert_eq!(cluster.says("od-1"), "is cluster-autoscaler's to remove");
 
+    // A purchase would put off the removal of the emptied nodes.
     cluster.settings().returns.groups = Pattern::new("od").ok();
+    assert_eq!(
+        (cluster.round(), cluster.says("od-own")),
+        (NOTHING.into(), "waits for its turn".into())
+    );
+    cluster.inventory.nodes.retain(|_, node| node.marks.drain.is_none());
     assert_eq!(cluster.round(), "reserve z");
 }
 
@@ -72,7 +78,7 @@ fn what_cannot_move_stays_untainted_with_its_reason() {
     cluster.inventory.claims.insert(named("data"), "disk".into());
     cluster.inventory.volumes.insert("disk".into(), requiring("topology.kubernetes.io/zone", "b"));
     cluster.spec("d").affinity = requiring(CAPACITY_TYPE, "on-demand");
-    cluster.spec("e").blocker = Some(EvictionBlocker::Bare);
+    cluster.spec("e").eviction.blocker = Some(EvictionBlocker::Bare);
     cluster.node("od-6").pinned = Some(true);
     cluster.pod("g").claims = vec!["lost".into()];
     cluster.add_pod("daemon", Some("od-3")).role = Role::Resident;
@@ -125,13 +131,13 @@ fn drains_share_a_budget() {
         cluster.add(node, pods);
     }
     cluster.add_budget("web", "abcde", 2);
-    assert_eq!(cluster.round(), "reserve abc");
+    assert_eq!(cluster.round(), "reserve abcde");
     cluster.bind("spot-1").round();
     assert_eq!(cluster.round(), "evict ab");
     cluster.add_budget("web", "abcde", 0);
     assert_eq!(cluster.rounds(), NOTHING);
     cluster.add_budget("web", "abcde", 2);
-    assert_eq!(cluster.round(), "evict c, reserve de");
+    assert_eq!(cluster.round(), "evict cd");
 }
 
 #[test]
@@ -141,7 +147,7 @@ fn a_blocked_drain_is_given_up_but_a_slow_pod_is_waited_for() {
     assert_eq!(cluster.rounds(), "evict a");
     cluster.pod("a").gone_by =
         cluster.scene.now.checked_add(std::time::Duration::from_hours(1)).ok();
-    assert_eq!(cluster.wait(3600).rounds(), NOTHING);
+    assert_eq!(cluster.wait(3600).rounds(), "release b, reserve b", "its placeholder is renewed");
     assert_eq!(cluster.wait(900).rounds(), "release b");
     assert_eq!(cluster.restrained(), NOTHING);
     assert!(cluster.says("od-1").starts_with("its evictions made no progress"));
@@ -151,9 +157,9 @@ fn a_blocked_drain_is_given_up_but_a_slow_pod_is_waited_for() {
 fn a_node_that_the_autoscaler_leaves_or_gets_no_room_for_is_untainted() {
     let mut cluster = reserved();
     cluster.rounds();
-    cluster.remove("ab").round();
     cluster.add("od-2", "c");
     assert_eq!(cluster.round(), "reserve c");
+    cluster.remove("ab").round();
     assert_eq!(
         (cluster.wait(720).round(), cluster.restrained()),
         ("release c".into(), "od-1".into())
@@ -166,8 +172,9 @@ fn a_node_that_the_autoscaler_leaves_or_gets_no_room_for_is_untainted() {
 #[test]
 fn a_pod_that_is_replaced_only_once_it_has_stopped_keeps_its_room_until_then() {
     let mut cluster = reserved();
-    cluster.spec("a").replaced_at_once = false;
-    assert_eq!(cluster.rounds(), "evict ab");
+    let terms = &mut cluster.spec("a").eviction;
+    (terms.replaced_at_once, terms.grace) = (false, std::time::Duration::from_mins(10));
+    assert_eq!(cluster.rounds(), "evict a, evict b");
     assert_eq!(cluster.remove("ab").round(), "release a");
 }
 
@@ -179,11 +186,13 @@ fn room_on_a_node_that_is_going_is_no_room() {
 }
 
 #[test]
-fn a_newly_pending_pod_pauses_drains_and_one_that_stays_pending_does_not() {
-    let mut cluster = reserved();
-    cluster.add_pod("p", None);
-    assert_eq!(cluster.wait(5).rounds(), NOTHING);
-    assert_eq!(cluster.wait(300).rounds(), "evict ab");
+fn a_newly_pending_pod_pauses_drains_for_a_while_if_it_could_use_their_nodes() {
+    for (cpu, at_first, later) in [(3000, NOTHING, "evict ab"), (5000, "evict ab", NOTHING)] {
+        let mut cluster = reserved();
+        cluster.add_pod("p", None);
+        cluster.spec("p").requests.cpu = cpu;
+        assert_eq!([cluster.wait(5).rounds(), cluster.wait(300).rounds()], [at_first, later]);
+    }
 }
 
 #[test]
@@ -212,15 +221,16 @@ fn a_dry_run_or_turning_it_off_undoes_a_drain() {
 }
 
 #[test]
-fn a_notice_ignores_the_pause_the_cap_and_the_timeout_but_not_a_budget() {
+fn with_no_placeholders_a_notice_ignores_the_pause_the_cap_and_the_timeout_but_not_a_budget() {
     let mut cluster = Cluster::with(|settings| {
         (settings.interruptions, settings.max_drains) = (true, Cap::Nodes(1));
+        settings.placeholder_image.clear();
     });
     cluster.add("spot-1", "ab").on_notice = true;
     cluster.add("spot-2", "cd");
     cluster.scene.engine.notice_read("spot-2", cluster.scene.now);
     cluster.add_budget("strict", "b", 0);
-    cluster.spec("d").blocker = Some(EvictionBlocker::NotSafeToEvict);
+    cluster.spec("d").eviction.blocker = Some(EvictionBlocker::NotSafeToEvict);
     cluster.add_pod("p", None);
     assert_eq!(cluster.wait(5).rounds(), "evict ac");
     cluster.wait(7200).add_budget("strict", "b", 1);

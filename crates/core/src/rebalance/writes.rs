@@ -15,8 +15,8 @@ pub struct Plan {
     pub release: Vec<NamespacedName>,
     /// The most urgent first.
     pub patch: Vec<NodePatch>,
+    /// These two are void for a node whose patch did not succeed.
     pub evict: Vec<Eviction>,
-    /// Void for a node whose patch did not succeed.
     pub reserve: Vec<Reservation>,
     pub summary: PlanSummary,
 }
@@ -30,22 +30,32 @@ pub struct NodePatch {
 
 #[derive(Debug)]
 pub struct Eviction {
+    pub node: NodeName,
     pub pod: NamespacedName,
     pub uid: Box<str>,
     pub reason: DrainReason,
     /// The placeholder to delete first, so that the replacement finds its room free.
     pub makes_way: Option<NamespacedName>,
+    /// The Deployment to roll out instead, so that the pod stops only once another is Ready.
+    pub surge: Option<String>,
 }
 
-/// A placeholder to create, for a pod of a node that is being drained.
+/// A placeholder to create, for a pod of a node that is being drained, or for a node that decay wants.
 #[derive(Debug)]
 pub struct Reservation {
     pub node: NodeName,
     pub pod: PodKey,
     pub spec: Arc<SchedulingSpec>,
-    /// Beside the pod's own affinity: spot, and where its volumes are.
-    pub also: Arc<Affinity>,
+    /// Beside the pod's own affinity.
+    pub also: Affinity,
     pub host: Option<NodeName>,
+    /// Placeholders of one owner would rather be on different nodes.
+    pub owner: Option<PodKey>,
+    /// No placeholder shares a node with one that is what it shuns.
+    pub is: Vec<u64>,
+    pub shuns: Vec<u64>,
+    /// It is to be bought for as a real pod is.
+    pub urgent: bool,
 }
 
 impl Plan {

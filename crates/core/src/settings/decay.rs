@@ -15,13 +15,15 @@ pub struct DecaySet {
     pub curve: Curve,
     /// Pods below it are not demand.
     pub min_priority: i32,
+    /// A held node may give way to smaller ones.
+    pub swap: bool,
     pub dry_run: bool,
 }
 
 impl DecaySet {
     pub fn of_all(dimension: Dimension, curve: Curve) -> Self {
         let (name, selector) = ("all".into(), Selector::default());
-        Self { name, selector, dimension, curve, min_priority: 0, dry_run: false }
+        Self { name, selector, dimension, curve, min_priority: 0, swap: false, dry_run: false }
     }
 
     /// A value in another dimension would mean nothing.

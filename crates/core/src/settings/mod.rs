@@ -175,6 +175,11 @@ impl Settings {
         drains && !self.writes.is_read_only() || self.live_decay().next().is_some()
     }
 
+    /// Whether any of it makes placeholders.
+    pub fn reserves(&self) -> bool {
+        self.rebalance.drains() && !self.rebalance.dry_run || self.live_decay().any(|set| set.swap)
+    }
+
     /// The sets that are no dry run.
     pub fn live_decay(&self) -> impl Iterator<Item = &DecaySet> {
         self.decay.iter().filter(|set| !set.dry_run && !self.writes.is_read_only())

@@ -16,6 +16,8 @@ pub struct Rebalance {
     /// A younger node is under-used only because its pods are still arriving.
     pub consolidate_after: Duration,
     pub interruptions: bool,
+    pub recommendations: bool,
+    pub empty_dirs: EmptyDirs,
     pub max_drains: Cap,
     /// How long evictions may make no progress.
     pub drain_timeout: Duration,
@@ -25,6 +27,7 @@ pub struct Rebalance {
     pub taint_spot_nodes: bool,
     /// A node with any of these is spot.
     pub spot_labels: Labels,
+    /// Empty while there is none, be it set or our own.
     pub placeholder_image: String,
     pub dry_run: bool,
 }
@@ -37,6 +40,24 @@ pub struct Returns {
     pub min_saving: f64,
     /// Their on-demand nodes return even if they were no fallback.
     pub groups: Option<Pattern>,
+    /// Spot nodes return too, to spot that is cheaper.
+    pub from_spot: bool,
+}
+
+/// The volumes of that kind whose content a pod may lose.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EmptyDirs {
+    All,
+    Named(Vec<String>),
+}
+
+impl EmptyDirs {
+    pub fn include(&self, volume: &String) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(names) => names.contains(volume),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -70,10 +91,13 @@ impl Default for Rebalance {
                 after: Duration::from_hours(1),
                 min_saving: 0.2,
                 groups: None,
+                from_spot: false,
             },
             consolidate_below: 0.0,
             consolidate_after: Duration::from_mins(10),
             interruptions: false,
+            recommendations: false,
+            empty_dirs: EmptyDirs::Named(Vec::new()),
             max_drains: Cap::Share(0.1),
             drain_timeout: Duration::from_mins(15),
             removal_timeout: Duration::from_mins(30),
@@ -90,6 +114,7 @@ impl Rebalance {
     pub fn serves(&self, reason: DrainReason) -> bool {
         match reason {
             DrainReason::Interruption => self.interruptions,
+            DrainReason::Recommendation => self.recommendations,
             DrainReason::Return => self.returns.mode != ReturnMode::Never,
             DrainReason::Consolidate => self.consolidate_below > 0.0,
         }

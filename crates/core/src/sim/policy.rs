@@ -67,7 +67,11 @@ impl Policy {
             | Self::LeastWaste => return None,
             Self::Rank | Self::Handover => {}
             Self::Return => {
-                settings.rebalance = Rebalance { dry_run: false, ..given.rebalance.clone() };
+                settings.rebalance = Rebalance {
+                    dry_run: false,
+                    placeholder_image: "pause".into(),
+                    ..given.rebalance.clone()
+                };
                 if !given.rebalance.serves(DrainReason::Return) {
                     settings.rebalance.returns.mode = ReturnMode::Grace;
                 }

@@ -10,8 +10,8 @@ use super::World;
 use super::pods::{POD_WORK, Part, Pod};
 use crate::engine::Engine;
 use crate::model::{
-    Inventory, NamespacedName, NodeName, PodKey, ResourceList, Role, SchedulingSpec, TimestampExt,
-    {self},
+    EvictionTerms, Inventory, NamespacedName, NodeName, PodKey, ResourceList, Role, SchedulingSpec,
+    TimestampExt, {self},
 };
 use crate::rebalance::{GroupSnapshot, Peaks, Plan, plan};
 
@@ -87,7 +87,7 @@ fn inventory(world: &World) -> Inventory {
     let mut spec = |size| {
         let new = || SchedulingSpec {
             requests: room(size),
-            replaced_at_once: true,
+            eviction: EvictionTerms { replaced_at_once: true, ..EvictionTerms::default() },
             ..SchedulingSpec::default()
         };
         Arc::clone(specs.entry(size).or_insert_with(|| new().into()))
@@ -104,6 +104,8 @@ fn inventory(world: &World) -> Inventory {
             role,
             node,
             created: pod.since,
+            ready: true,
+            owner: None,
             gone_by: (pod.part == Part::Leaving).then(|| pod.ends()),
             labels: Arc::clone(&labels),
             spec: spec(pod.size),
@@ -158,6 +160,7 @@ mod tests {
         world.events.clear();
 
         let mut settings = Settings::default();
+        settings.rebalance.placeholder_image = "pause".into();
         (settings.rebalance.consolidate_below, settings.rebalance.max_drains) = (0.6, cap);
         let mut sidecar =
             Sidecar::start(State::default(), settings, Sidecar::beside(Release(36)), &world, start);

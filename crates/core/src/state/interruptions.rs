@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Groups;
-use crate::model::{CapacityType, GroupId, InstanceId, NodeGroup, TimestampExt};
+use crate::model::{CapacityType, GroupId, InstanceId, NodeGroup, Pool, TimestampExt};
 use crate::settings::Settings;
 
 const YOUNG: Duration = Duration::from_mins(15);
@@ -21,6 +21,8 @@ const BURST: Duration = Duration::from_mins(2);
 /// A second burst within this time counts as a failed launch.
 const REPEATED_WITHIN: Duration = Duration::from_mins(30);
 const KEEP_NOTICES: Duration = Duration::from_mins(15);
+/// For this long, no work is moved to a pool that we were advised to leave.
+const KEEP_RECOMMENDATIONS: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,6 +33,12 @@ pub struct Interruptions {
     bursts: BTreeMap<GroupId, Vec<Timestamp>>,
     /// Notices that came through the cloud, by the last part of the machine's id.
     notices: BTreeMap<String, Timestamp>,
+    /// Recommendations to move a machine's work, by the same name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    recommendations: BTreeMap<String, (GroupId, Timestamp)>,
+    /// When each pool last had a machine put on notice.
+    #[serde(skip)]
+    noticed: BTreeMap<Pool, Timestamp>,
     /// The young machines that we know to have had no Ready Node yet.
     #[serde(skip)]
     booting: BTreeSet<InstanceId>,
@@ -98,16 +106,43 @@ impl Interruptions {
     /// The machine is about to go. One that boots counts once it has gone, and leaves its raise short.
     pub fn on_notice(
         &mut self,
-        group: &GroupId,
+        group: &NodeGroup,
         machine: &InstanceId,
         now: Timestamp,
     ) -> Option<Loss> {
-        if self.booting.contains(machine) { None } else { self.lost(group, machine, now) }
+        if self.booting.contains(machine) {
+            return None;
+        }
+        let loss = self.lost(&group.id, machine, now)?;
+        // Of several types, we can't tell which the machine is.
+        let pools = group.pools(CapacityType::Spot).filter(|(_, pool)| {
+            group.machines().len() == 1 && (group.zones.len() == 1 || machine.is_in(&pool.zone))
+        });
+        self.noticed.extend(pools.map(|(_, pool)| (pool, now)));
+        Some(loss)
+    }
+
+    /// When all of the group's spot pools had last had a notice.
+    pub fn noticed_at(&self, group: &NodeGroup) -> Option<Timestamp> {
+        let pools = group.pools(CapacityType::Spot).take_while(|_| !self.noticed.is_empty());
+        pools.map(|(_, pool)| self.noticed.get(&pool).copied()).min().flatten()
+    }
+
+    pub fn recommend(&mut self, group: &GroupId, machine: &InstanceId, now: Timestamp) {
+        self.recommendations.insert(machine.name().to_owned(), (group.clone(), now));
+    }
+
+    pub fn is_recommended(&self, machine: &InstanceId) -> bool {
+        self.recommendations.contains_key(machine.name())
+    }
+
+    pub fn has_recommendation(&self, group: &GroupId) -> bool {
+        self.recommendations.values().any(|(of, _)| of == group)
     }
 
     /// The cloud says that it will take the machine of this name, such as `i-0abc`.
     pub fn notice(&mut self, name: &str, now: Timestamp) {
-        self.notices.insert(name.to_owned(), now);
+        self.notices.entry(name.to_owned()).or_insert(now);
     }
 
     fn lost(&mut self, group: &GroupId, machine: &InstanceId, now: Timestamp) -> Option<Loss> {
@@ -136,8 +171,9 @@ impl Interruptions {
         Some(Loss { begins_burst, failure, ..loss })
     }
 
-    pub fn is_on_notice(&self, machine: &InstanceId) -> bool {
-        self.notices.contains_key(machine.name())
+    /// When a notice for the machine came through the cloud.
+    pub fn notice_of(&self, machine: &InstanceId) -> Option<Timestamp> {
+        self.notices.get(machine.name()).copied()
     }
 
     pub fn latest(&self, group: &GroupId) -> Option<Timestamp> {
@@ -156,6 +192,8 @@ impl Interruptions {
                 listed.filter(|machine| self.expected.contains(*machine)).cloned().collect();
         }
         self.births.retain(|_, (_, at)| now.after(*at) < YOUNG);
+        self.noticed.retain(|_, at| now.after(*at) < KEEP_NOTICES);
+        self.recommendations.retain(|_, (_, at)| now.after(*at) < KEEP_RECOMMENDATIONS);
         self.notices.retain(|_, at| now.after(*at) < KEEP_NOTICES);
         self.bursts.retain(|_, bursts| {
             bursts.retain(|at| now.after(*at) <= settings.forget_after);

@@ -110,3 +110,43 @@ fn while_the_stored_curves_cannot_be_read_no_spare_node_is_let_go_but_an_unready
     assert_eq!(cluster.wait(1).rounds(), NOTHING);
     assert_eq!(held(&mut cluster), "od-1 spot-1 spot-2");
 }
+
+/// Three idle nodes of 192 vCPUs, under a floor that has fallen to 507.
+fn three_large(half_life: Duration) -> Cluster {
+    let mut cluster = Cluster::with(|_| {});
+    cluster.scene.settings().decay = vec![DecaySet {
+        swap: true,
+        ..DecaySet::of_all(Dimension::Cpu, Curve::HalfLife(half_life))
+    }];
+    for (group, cpus, price) in [("od", 192, 3.0), ("spot", 64, 1.0)] {
+        cluster.scene.edit_launch(group, |launch| launch.machines[0].capacity.cpu = cpus * 1000);
+        cluster.scene.edit(group, |group| group.tags.price = f64::try_into(price).ok());
+    }
+    for (node, pod) in [("od-1", "a"), ("od-2", "b"), ("od-3", "c")] {
+        cluster.add(node, pod).allocatable.cpu = 192_000;
+        cluster.spec(pod).requests.cpu = 192_000;
+    }
+    cluster.round();
+    cluster.remove("abc").wait(half_life.mul_f64((576.0_f64 / 507.0).log2()).as_secs());
+    cluster
+}
+
+#[test]
+fn one_of_three_large_nodes_becomes_two_small_ones_once_both_have_come() {
+    let mut cluster = three_large(Duration::from_hours(4));
+    assert_eq!(cluster.rounds(), "reserve 01");
+    for (node, placeholder, expected) in
+        [("spot-1", "0*", "od-1 od-2 od-3"), ("spot-2", "1*", "od-2 od-3 spot-1 spot-2")]
+    {
+        cluster.add(node, "").allocatable.cpu = 64_000;
+        let placeholder = cluster.pod(placeholder);
+        (placeholder.node, placeholder.ready) = (Some(node.into()), true);
+        assert_eq!(held(&mut cluster), expected);
+    }
+    assert!(cluster.inventory.pods.is_empty());
+}
+
+#[test]
+fn no_swap_is_made_that_would_not_repay_its_launch() {
+    assert_eq!(three_large(Duration::from_hours(1)).rounds(), NOTHING);
+}
