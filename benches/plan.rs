@@ -28,7 +28,7 @@ async fn main() -> ExitCode {
     spot_expander_testkit::install_crypto();
     let ((small, _), (large, peak)) = (measure(500).await, measure(5000).await);
     println!("ten times the cluster takes {:.1} times as long", large / small);
-    if large < 2.0 && peak < 300.0 && large / small < 20.0 {
+    if large < 1.0 && peak < 300.0 && large / small < 20.0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -118,7 +118,9 @@ async fn list(uri: Uri, machines: Arc<[Instance]>) -> Json<Value> {
 }
 
 fn node(machine: &Instance) -> Value {
-    let labels: Value = (0..20).map(|n| (format!("example.com/label-{n}"), &*machine.id)).collect();
+    let mut labels: Value =
+        (0..20).map(|n| (format!("example.com/label-{n}"), &*machine.id)).collect();
+    labels["topology.kubernetes.io/zone"] = machine.zone.as_str().into();
     json!({
         "metadata": {"name": machine.id, "uid": machine.id, "labels": labels, "creationTimestamp": "2020-01-01T00:00:00Z"},
         "spec": {"providerID": machine.provider_id()},
@@ -134,7 +136,11 @@ fn pod(n: usize, machines: &[Instance]) -> Value {
     if app.is_multiple_of(10) {
         labels["statefulset.kubernetes.io/pod-name"] = name.as_str().into();
     }
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app", "uid": "1", "controller": true});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("app-{app}-5d8f7c9b6d"), "uid": "1", "controller": true});
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": format!("app-{app}")}}});
+    let affinity = (app % 10 == 5).then(
+        || json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}),
+    );
     let cpu = if (host / PODS_PER_APP).is_multiple_of(2) { "150m" } else { "400m" };
     let environment: Value =
         (0..30).map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(60)})).collect();
@@ -144,7 +150,8 @@ fn pod(n: usize, machines: &[Instance]) -> Value {
             "namespace": format!("team-{}", app % 100), "name": name, "uid": format!("{n:036}"), "labels": labels,
             "ownerReferences": [owner], "creationTimestamp": "2020-01-01T00:00:00Z",
         },
-        "spec": {"nodeName": machines[host].id, "containers": [{"name": "app", "env": environment, "resources": {"requests": requests}}]},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        "spec": {"nodeName": machines[host].id, "affinity": affinity, "containers": [{"name": "app", "env": environment, "resources": {"requests": requests}}]},
     })
 }
 

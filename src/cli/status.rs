@@ -87,7 +87,9 @@ fn drains(plan: &Plan) -> Vec<String> {
     let rows = plan.nodes.iter().map(|node| {
         let saving = node.saving_per_hour.map(|saving| format!("{saving:.4}")).unwrap_or_default();
         let (name, reason) = (node.name.to_string(), node.reason.to_string());
-        let note = matches!(node.state.as_str(), "stays" | "given-up").then(|| node.detail.clone());
+        let note =
+            matches!((node.state.as_str(), node.pods), ("stays" | "given-up", _) | ("evicting", 0))
+                .then(|| node.detail.clone());
         ([name, reason, node.state.clone(), node.pods.to_string(), saving], Vec::from_iter(note))
     });
     let mut lines = table(["NODE", "REASON", "STATE", "PODS", "SAVES/H"], rows);

@@ -32,7 +32,7 @@ async fn listen(queue: &dyn Queue, store: &Store) -> ApiResult<()> {
             match warning {
                 Warning::Interruption(machine) => engine.notice_read(machine, Timestamp::now()),
                 Warning::Recommendation(machine) => {
-                    engine.recommendation_read(machine, Timestamp::now())
+                    engine.recommendation_read(machine, Timestamp::now());
                 }
             }
         }

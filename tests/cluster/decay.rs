@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use spot_expander_testkit::assert_says;
+use spot_expander_testkit::cloud::spot;
 use spot_expander_testkit::sidecar::Sidecar;
 
 use crate::stage::{Stage, uninstall, until_status};
@@ -134,4 +135,29 @@ async fn a_typo_in_the_config_or_observing_takes_no_lease_and_releases_nothing()
 
     fs::write(readers[0].setup.path("config.yaml"), "").unwrap();
     until_held(&mut stage, 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_large_held_node_gives_way_to_two_small_ones() {
+    let mut stage = Stage::running(&[], &[]).await;
+    stage.aws.account().add(spot("large", "m7i.48xlarge", 'a', 3.0));
+    stage.aws.account().add(spot("small", "m7i.16xlarge", 'a', 1.0));
+    stage.grow("large", 3).await;
+    let peak = json!({"value": 507.0, "at": Timestamp::now()}).to_string();
+    let curves = json!({"metadata": {"name": "spot-expander-decay"}, "data": {"web.cpu": peak}});
+    stage.cluster.create("/api/v1/namespaces/kube-system/configmaps", curves).await;
+    let config = "rebalance: { labelNodes: true, placeholderImage: pause }
+decay: [{ name: web, groups: large|small, dimension: cpu, halfLife: 12h, swap: true }]";
+    let sidecar = stage.start(config).await;
+    until_status(&sidecar, "gives way to 2 nodes of small").await;
+    stage.until_placeholders(2).await;
+    let small = stage.grow("small", 2).await;
+    stage.until_placeholders(0).await;
+    stage
+        .stays("two of each are held", |stage| {
+            let held = stage.annotated(DISABLED);
+            held.len() == 4 && small.iter().all(|node| held.contains(node))
+        })
+        .await;
 }

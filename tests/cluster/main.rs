@@ -3,10 +3,13 @@
 
 #![allow(clippy::unwrap_used, reason = "tests fail by panicking")]
 
+mod arrival;
 mod decay;
 mod deploy;
+mod harm;
 mod holds;
 mod machines;
+mod notice;
 mod rebalance;
 mod stage;
 mod upgrade;

@@ -9,9 +9,8 @@ use spot_expander_testkit::cloud::{Launches, NO_CAPACITY};
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::{assert_says, eventually};
 
-use crate::stage::{Stage, uninstall, until_status};
+use crate::stage::{ROLES, Stage, uninstall, until_status};
 
-const ROLES: [&str; 3] = ["plan", "mark", "drain"];
 const DRY: Launches = Launches::Fail { room: 0, status: "Failed", message: NO_CAPACITY };
 /// Only for fallbacks.
 const RETURN: &str = "rebalance:\n  labelNodes: true\n  placeholderImage: pause\n  maxDrains: 100%\n  return: { mode: always }\n";
@@ -50,6 +49,7 @@ async fn fallback_nodes_get_spot_first_and_are_then_drained_and_others_stay() {
     stage.grow("spot", 6).await;
     stage.until_serving("spot", "web", 12).await;
     stage.until_placeholders(0).await;
+    stage.until("the steering ends", |stage| stage.tainted().len() == 6).await;
     assert_eq!((stage.tainted(), stage.kubelets.serving_in("own", "steady")), (fallbacks, 2));
     stage.cluster.until_event("Drained:").await;
     sidecar.until_metric("evictions_total{reason=\"return\"}", 12.0).await;
@@ -84,7 +84,7 @@ async fn room_on_demand_is_no_room_and_a_failed_launch_undoes_the_return() {
     assert!(sidecar.exec(&["clear", "spot"]).await.0);
     stage.stays("it is not tried again", |stage| stage.tainted().is_empty()).await;
     until_status(&sidecar, "spot failed to launch; no new try before").await;
-    assert_eq!((stage.fewest, stage.aws.group("od").desired), (2, 1));
+    assert_eq!((stage.fewest("web"), stage.aws.group("od").desired), (2, 1));
 }
 
 #[tokio::test]
@@ -93,25 +93,7 @@ async fn only_the_stateless_node_is_drained_and_the_others_say_why() {
     let mut stage = Stage::with_roles(&ROLES).await;
     stage.fill("od", 1, "guarded", json!({})).await;
     stage.add_budget("guarded", 2).await;
-    let zone =
-        json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["us-east-1b"]});
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": "disk"});
-    let volume = json!({
-        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "disks", "volumeHandle": "1"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}},
-    });
-    stage
-        .cluster
-        .create("/api/v1/persistentvolumes", json!({"metadata": {"name": "disk"}, "spec": volume}))
-        .await;
-    let bound = json!({"name": "data", "annotations": {"pv.kubernetes.io/bind-completed": "yes"}});
-    stage
-        .cluster
-        .create(
-            "/api/v1/namespaces/default/persistentvolumeclaims",
-            json!({"metadata": bound, "spec": claim}),
-        )
-        .await;
+    stage.cluster.add_volume("data", "us-east-1b").await;
     stage.aws.group("od").zones.insert(0, "us-east-1b".into());
     stage
         .fill(
@@ -121,11 +103,13 @@ async fn only_the_stateless_node_is_drained_and_the_others_say_why() {
             json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
         )
         .await;
+    stage.aws.group("od").zones = vec!["us-east-1a".into()];
     let stateless = stage.fill("od", 1, "web", json!({})).await;
     stage.grow("spot", 3).await;
 
     let sidecar = stage.start(&return_od()).await;
     stage.until_serving("spot", "web", 2).await;
+    stage.until("the steering ends", |stage| stage.tainted().len() == 1).await;
     stage.stays("the others are untainted", |stage| stage.tainted() == stateless).await;
     for reason in [
         "the disruption budget default/guarded allows no eviction",
@@ -158,7 +142,7 @@ async fn concurrent_drains_by_two_replicas_use_a_budget_to_the_full_and_never_ex
     first.kill();
     stage.kubelets.stalled = false;
     stage.until_serving("spot", "web", 8).await;
-    assert_eq!((stage.fewest, second.metric(evictions).await), (5, Some(5.0)));
+    assert_eq!((stage.fewest("web"), second.metric(evictions).await), (5, Some(5.0)));
 }
 
 #[tokio::test]
@@ -168,7 +152,7 @@ async fn a_drain_goes_on_after_kill_9_in_each_phase_with_nothing_but_the_cluster
     stage.fill("od", 2, "web", json!({})).await;
     stage.add_budget("web", 3).await;
     let sidecar = stage.start(&return_od()).await;
-    stage.until_placeholders(2).await;
+    stage.until_placeholders(4).await;
     drop(sidecar);
 
     stage.kubelets.stalled = true;
@@ -182,12 +166,12 @@ async fn a_drain_goes_on_after_kill_9_in_each_phase_with_nothing_but_the_cluster
     stage.until_serving("spot", "web", 4).await;
     stage.until_placeholders(0).await;
     sidecar.until_metric("drain_nodes{reason=\"return\",state=\"emptied\"}", 2.0).await;
-    assert_eq!(stage.fewest, 3);
+    assert_eq!(stage.fewest("web"), 3);
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn a_notice_by_queue_taint_or_condition_becomes_a_taint_and_evictions_within_five_seconds() {
+async fn with_no_placeholders_a_notice_by_queue_taint_or_condition_evicts_within_five_seconds() {
     let mut stage = Stage::with_roles(&ROLES).await;
     let nodes = stage.fill("spot", 3, "web", json!({})).await;
     let queue = format!("http://{}/1/notices", stage.aws.address);
@@ -219,30 +203,6 @@ async fn a_notice_by_queue_taint_or_condition_becomes_a_taint_and_evictions_with
         println!("from notice to the last eviction: {took:.1?}");
         assert!(stage.tainted() == nodes[..=way] && took < Duration::from_secs(5));
     }
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane on PATH"]
-async fn under_used_nodes_are_emptied_onto_those_that_remain() {
-    let mut stage = Stage::with_roles(&ROLES).await;
-    let mut nodes = Vec::new();
-    for app in ["web", "api"] {
-        nodes.extend(stage.fill("spot", 1, app, json!({})).await);
-    }
-    for app in ["web", "api"] {
-        stage.cluster.scale(app, 1).await;
-    }
-    let _sidecar = stage
-        .start(
-            "rebalance: { consolidateBelow: 60%, consolidateAfter: 1s, placeholderImage: pause }",
-        )
-        .await;
-    let on_second = |stage: &Stage| {
-        ["web", "api"].iter().all(|app| stage.kubelets.serving(app).eq([&nodes[1]]))
-    };
-    stage.until("both are on one node", on_second).await;
-    stage.until_placeholders(0).await;
-    assert_eq!(stage.tainted(), nodes[..1]);
 }
 
 #[tokio::test]
@@ -283,5 +243,5 @@ async fn off_watches_no_pod_a_dry_run_writes_nothing_and_stop_and_uninstall_leav
     stage.until("the uninstall leaves nothing", clean).await;
     let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/spot-expander";
     eventually("the lease is gone", async || stage.cluster.get(lease).await.is_null()).await;
-    assert_eq!(stage.fewest, 2);
+    assert_eq!(stage.fewest("web"), 2);
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use spot_expander_testkit::cloud::{FakeCloud, on_demand, spot};
+use spot_expander_testkit::cloud::{FakeCloud, Group, on_demand, spot};
 use spot_expander_testkit::control_plane::ControlPlane;
 use spot_expander_testkit::eventually;
 use spot_expander_testkit::kubelets::{Kubelets, name};
@@ -12,7 +12,17 @@ use spot_expander_testkit::manifests::{
 };
 use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
 
+use spot_expander_testkit::workload::Workload;
+
 pub const DRAIN_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/spot-expander";
+
+pub const ROLES: [&str; 3] = ["plan", "mark", "drain"];
+pub const RETURN_OD: &str = "rebalance:
+  labelNodes: true
+  placeholderImage: pause
+  maxDrains: 100%
+  return: { mode: always, groups: od.* }
+";
 
 pub struct Stage {
     pub cluster: ControlPlane,
@@ -20,8 +30,6 @@ pub struct Stage {
     pub kubelets: Kubelets,
     /// As of the last look.
     pub nodes: Vec<Value>,
-    /// The fewest pods of `web` that have been serving at any look since this was last set.
-    pub fewest: usize,
 }
 
 impl Stage {
@@ -43,10 +51,63 @@ impl Stage {
             aws: FakeCloud::with(groups).await,
             kubelets: Kubelets::default(),
             nodes: Vec::new(),
-            fewest: 0,
         };
         stage.grant(roles);
         stage
+    }
+
+    /// With the roles for drains, and these workloads serving on so many nodes of each group. Pods take
+    /// seconds to start from then on. Beside the usual groups there are `spot-b`, `od-b`, `spot-c` and `od-c`.
+    pub async fn running(groups: &[(&str, u32)], workloads: &[Workload]) -> Self {
+        let mut stage = Self::with_roles(&ROLES).await;
+        for zone in ['b', 'c'] {
+            let in_zone = |group: &mut Group| group.zones = vec![format!("us-east-1{zone}")];
+            stage.aws.account().add(spot(&format!("spot-{zone}"), "m5.xlarge", zone, 0.07));
+            stage
+                .aws
+                .account()
+                .add(on_demand(&format!("od-{zone}"), "m5.xlarge", 0.2).with(in_zone));
+        }
+        for (group, nodes) in groups {
+            stage.grow(group, *nodes).await;
+        }
+        stage.run(workloads).await;
+        stage
+    }
+
+    pub async fn run(&mut self, workloads: &[Workload]) {
+        self.kubelets.start = Duration::ZERO;
+        for workload @ Workload { name, replicas, .. } in workloads {
+            self.cluster.run_workload(workload).await;
+            self.until(name, |stage| stage.kubelets.serving(name).count() == *replicas).await;
+            self.kubelets.watch(name);
+        }
+        self.kubelets.start = Duration::from_millis(1500);
+    }
+
+    pub fn fewest(&self, app: &str) -> usize {
+        self.kubelets.fewest[app]
+    }
+
+    /// How many of the app's pods have stopped.
+    pub fn moved(&self, app: &str) -> usize {
+        self.kubelets.stays(app, true).len()
+    }
+
+    /// The nodes whose drain is in this phase.
+    pub fn in_phase(&self, phase: &str) -> Vec<String> {
+        self.nodes_where(|node| {
+            node["metadata"]["annotations"]["spot-expander.io/drain"]
+                .as_str()
+                .is_some_and(|drain| drain.contains(phase))
+        })
+    }
+
+    /// As cluster-autoscaler does with an empty node, and the cloud with any.
+    pub fn terminate(&self, group: &str, node: &str) {
+        let mut group = self.aws.group(group);
+        group.instances.retain(|machine| machine.id != node);
+        group.desired -= 1;
     }
 
     pub fn grant(&self, roles: &[&str]) {
@@ -70,7 +131,7 @@ impl Stage {
         eventually(what, async || {
             self.kubelets.round(&self.cluster, &self.aws).await;
             self.nodes = self.cluster.list("/api/v1/nodes").await;
-            self.fewest = self.fewest.min(self.kubelets.serving("web").count());
+
             holds(self)
         })
         .await;
@@ -101,7 +162,7 @@ impl Stage {
         let added = self.grow(group, nodes).await;
         self.cluster.deploy(app, nodes * 2, spec).await;
         self.until_serving(group, app, nodes as usize * 2).await;
-        self.fewest = self.kubelets.serving("web").count();
+        self.kubelets.watch(app);
         added
     }
 

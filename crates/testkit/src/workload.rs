@@ -113,7 +113,7 @@ impl ControlPlane {
         match workload.kind {
             Kind::Deployment => create("apps", "deployments", spec).await,
             Kind::Job => {
-                create("batch", "jobs", json!({"backoffLimit": 0, "template": template})).await
+                create("batch", "jobs", json!({"backoffLimit": 0, "template": template})).await;
             }
             Kind::StatefulSet => {
                 for (nth, zone) in ('a'..).take(*replicas).enumerate() {

@@ -17,6 +17,7 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const CAPACITY_TYPE: &str = "spot-expander.io/capacity-type";
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Node {
     pub uid: String,
     pub instance: Option<InstanceId>,
@@ -107,7 +108,7 @@ pub struct Drain {
     pub left: usize,
 }
 
-/// A pod that its drain has sent off, and whose replacement has not been seen on a node. It is stored
+/// A pod that its drain has sent off, and whose replacement has not been seen Ready. It is stored
 /// before the eviction, as nothing else would show that a replica is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Move {

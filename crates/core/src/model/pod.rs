@@ -89,6 +89,7 @@ pub struct SchedulingSpec {
 
 /// What decides whether a pod may be evicted, and what follows then.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct EvictionTerms {
     /// What holds whatever our settings and cluster-autoscaler's flags are.
     pub blocker: Option<EvictionBlocker>,

@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
         match (movable, weighed) {
             (Ok(()), Ok(candidate)) => return Some(candidate),
             (Err(blocker), Ok(one)) => {
-                self.tell(at, one.reason, DrainState::Stays(blocker), Some(one.saving))
+                self.tell(at, one.reason, DrainState::Stays(blocker), Some(one.saving));
             }
             (_, Err(blocker)) => self.tell(at, first, DrainState::Stays(blocker), None),
         }

@@ -2,6 +2,7 @@
 
 use super::DrainBlocker;
 use super::planner::Planner;
+use super::replicas::Replicas;
 use super::snapshot::NamedPod;
 use crate::model::{Controller, EvictionBlocker, PLACEHOLDER_PRIORITY, SingleReplica};
 
@@ -30,12 +31,13 @@ impl<'a> Planner<'a> {
     /// Room is bought only for pods that could then be evicted, once the other drains let them.
     pub(super) fn may_begin(&mut self, at: usize) -> Result<(), DrainBlocker> {
         for pod in self.cluster.nodes[at].movers() {
+            let replicas = self.owners.of(pod.1).unwrap_or_default();
+            if replicas.draining {
+                continue;
+            }
             if let Some(budget) = self.pdbs.exhausted(pod) {
                 return Err(DrainBlocker::Pdb(budget.clone()));
-            }
-            let is_unwell =
-                self.owners.of(pod.1).is_some_and(|all| all.ready < all.live && !all.draining);
-            if is_unwell && self.pdbs.count(pod) == 0 {
+            } else if replicas.ready < replicas.live && self.pdbs.count(pod) == 0 {
                 return Err(DrainBlocker::Tied(pod.0.clone(), EvictionBlocker::Unready));
             }
         }
@@ -52,7 +54,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         let (budgets, replicas) =
-            (self.pdbs.count(named), self.owners.of(pod).map(|all| all.count()));
+            (self.pdbs.count(named), self.owners.of(pod).map(Replicas::count));
         let may_go_alone = pod.surges() || terms.single_replica == Some(SingleReplica::Gap);
         let may_lose = |volume| cluster.settings.rebalance.empty_dirs.include(volume);
         let blockers = [

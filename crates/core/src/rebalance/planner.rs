@@ -1,5 +1,6 @@
 //! The order in which a plan is worked out.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
@@ -113,6 +114,8 @@ impl Planner<'_> {
         kept.extend(swaps.iter().map(|one| one.pod));
         plan.reserve
             .extend(swaps.into_iter().filter(|one| !cluster.placeholders.contains_key(&one.pod)));
+        // The scheduler takes them in this order, and the small ones fill what the large ones leave.
+        plan.reserve.sort_by_key(|one| (!one.urgent, Reverse(one.spec.requests.work())));
         let unwanted = cluster.placeholders.iter().filter(|(pod, _)| !kept.contains(pod));
         plan.release = unwanted.map(|(_, placeholder)| placeholder.name.clone()).collect();
         plan.release.sort();

@@ -29,7 +29,7 @@ pub(super) struct Replicas {
     pub stopping: u32,
     /// Sent off, and not yet replaced.
     pub moving: u32,
-    /// A drain has some of them to move, or has had.
+    /// A drain has some of them to move, or has just moved one.
     pub draining: bool,
 }
 
@@ -39,6 +39,8 @@ pub(super) enum Progress {
     Placing,
     /// Its replacement has a node, and it stays until that is Ready.
     Surging,
+    /// It has stopped or is stopping, and its replacement is not Ready yet.
+    Starting,
     Refused,
 }
 
@@ -98,7 +100,8 @@ impl Owners {
     pub fn note(&mut self, one: &Move, progress: Progress) {
         self.moves.insert(one.pod, progress);
         let replicas = self.replicas.entry(one.owner).or_default();
-        replicas.moving += u32::from(progress != Progress::Refused);
+        replicas.moving += u32::from(matches!(progress, Progress::Placing | Progress::Surging));
+        replicas.draining = true;
     }
 
     fn of_mut(&mut self, pod: &Pod) -> Option<&mut Replicas> {
@@ -107,10 +110,11 @@ impl Owners {
 
     /// `None` once it has ended.
     fn progress(&self, one: &Move, node: &NodeInfo<'_>, age: Duration) -> Option<Progress> {
-        let Replicas { live, bound, .. } =
+        let Replicas { live, bound, ready, .. } =
             self.replicas.get(&one.owner).copied().unwrap_or_default();
         match node.work.iter().find(|(_, pod)| pod.key == one.pod) {
-            None => (bound < one.replicas).then_some(Progress::Placing),
+            None if bound < one.replicas => Some(Progress::Placing),
+            None => (ready < one.replicas).then_some(Progress::Starting),
             Some((_, pod)) if pod.surges() && one.replicas == 1 && live > 1 => {
                 Some(if bound > 1 { Progress::Surging } else { Progress::Placing })
             }

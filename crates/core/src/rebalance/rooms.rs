@@ -74,7 +74,7 @@ impl<'a> Planner<'a> {
                 Room::Unbound if paused => {}
                 Room::Missing | Room::Useless => {}
                 Room::Unbound | Room::Starting | Room::Running(_) => {
-                    _ = self.kept.insert(pod.1.key)
+                    self.kept.insert(pod.1.key);
                 }
             }
         }

@@ -10,7 +10,8 @@ use super::departures::Departure;
 use super::planner::Planner;
 use super::snapshot::{ClusterSnapshot, NodeInfo};
 use crate::model::{
-    CapacityType, DrainReason, Phase, ResourceList, TaintEffect, TimestampExt, ZONE_LABEL,
+    CapacityType, DrainReason, INSTANCE_TYPE_LABEL, Phase, ResourceList, TaintEffect, TimestampExt,
+    ZONE_LABEL,
 };
 
 /// The taints stay this long after a drain's last progress, as its next pod often needs the same.
@@ -23,6 +24,8 @@ pub(super) struct Heading<'a> {
     spot: bool,
     /// Only nodes that have work already.
     packs: bool,
+    /// Set where other spot in the zone may be as much at risk as the node that they leave.
+    instance_type: Option<&'a str>,
 }
 
 impl<'a> Heading<'a> {
@@ -32,6 +35,10 @@ impl<'a> Heading<'a> {
             zone: room.object.label(ZONE_LABEL),
             spot: room.market == Some(CapacityType::Spot),
             packs: departure.reason == DrainReason::Consolidate,
+            instance_type: room
+                .object
+                .label(INSTANCE_TYPE_LABEL)
+                .filter(|_| departure.reason == DrainReason::Recommendation),
         }
     }
 
@@ -39,6 +46,9 @@ impl<'a> Heading<'a> {
         let stays = || !(self.packs && node.work.is_empty() || cluster.is_due_to_leave(node));
         node.object.label(ZONE_LABEL) == self.zone
             && (!self.spot || node.market == Some(CapacityType::Spot))
+            && self
+                .instance_type
+                .is_none_or(|wanted| node.object.label(INSTANCE_TYPE_LABEL) == Some(wanted))
             && (node.receives || stays())
     }
 }
