@@ -19,6 +19,16 @@ fn classify_prints_the_class_then_scope_and_backoff() {
 }
 
 #[test]
+fn a_placeholder_sleeps_with_no_set_up_until_it_is_killed() {
+    let mut sleeper = command().arg("sleep").spawn().unwrap();
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let ended = sleeper.try_wait().unwrap();
+    sleeper.kill().unwrap();
+    sleeper.wait().unwrap();
+    assert_eq!(ended, None);
+}
+
+#[test]
 fn completions_know_the_subcommands_and_their_flags() {
     for shell in ["bash", "zsh", "fish"] {
         let script = stdout(&["completions", shell]);
