@@ -36,6 +36,7 @@ on_every_cloud![
     an_expired_token_is_replaced,
     a_hung_or_garbled_cloud_leaves_every_option_until_it_answers,
     a_poor_forecast_weighs_only_when_asked_for,
+    a_group_that_is_being_deleted_hides_no_other,
 ];
 
 const NAMES: [&str; 3] = ["cheap", "dear", "od"];
@@ -223,4 +224,11 @@ async fn a_poor_forecast_weighs_only_when_asked_for(kind: Kind) {
     // One question for each spot group, but none on AWS for the one with a single type.
     tokio::time::sleep(Duration::from_secs(7)).await;
     assert!(cloud.calls(words(kind).forecast_call) <= if kind == Kind::Aws { 1 } else { 2 });
+}
+
+async fn a_group_that_is_being_deleted_hides_no_other(kind: Kind) {
+    let deleting = |group: &mut Group| (group.desired, group.deleting) = (1, true);
+    let cloud = cloud(kind, |cheap| cheap.with(deleting)).await;
+    let sidecar = ready(&cloud, Setup::new(&cloud)).await;
+    sidecar.until_group(&cloud.id("dear"), "verdict", "eligible").await;
 }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use azure_mgmt_compute::models::{Sku, VirtualMachineScaleSet, VirtualMachineScaleSetUpdate};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use spot_expander_core::handover::Raise;
@@ -52,7 +52,7 @@ struct Seen {
     location: String,
     etag: Option<String>,
     sku: Sku,
-    /// An error here is a missing permission.
+    /// An error here is a missing permission, or a list that has never been read.
     machines: ApiResult<Arc<Machines>>,
     good_until: Instant,
 }
@@ -82,10 +82,10 @@ impl Azure {
         });
         let wanted: Vec<_> = sets.into_iter().filter_map(|set| Some((id_of(&set)?, set))).collect();
         let groups = stream::iter(wanted).map(|(id, set)| self.group(id, set));
-        groups.buffered(AT_ONCE).try_collect().await
+        Ok(groups.buffered(AT_ONCE).collect().await)
     }
 
-    async fn group(&self, id: GroupId, set: VirtualMachineScaleSet) -> ApiResult<NodeGroup> {
+    async fn group(&self, id: GroupId, set: VirtualMachineScaleSet) -> NodeGroup {
         let key = id.as_ref().to_lowercase();
         let sku = set.sku.clone().unwrap_or_default();
         let still_good = |seen: &Seen| {
@@ -96,18 +96,21 @@ impl Azure {
         let seen = if let Some(seen) = seen.take_if(|seen| still_good(seen)) {
             seen
         } else {
-            let machines = match machines::read(&self.api, &set, previous.as_deref()).await {
-                Err(error) if error.outcome != CallOutcome::Denied => return Err(error),
-                read => read.map(Arc::new),
+            let read = machines::read(&self.api, &set, previous.as_deref()).await;
+            let unsettled = match &read {
+                Ok(machines) => !machines.settled,
+                Err(error) => error.outcome != CallOutcome::Denied,
             };
-            let unsettled = machines.as_ref().is_ok_and(|machines| !machines.settled);
+            // A passing error leaves this set's machines as they were, and other sets alone.
+            let machines =
+                read.map(Arc::new).or_else(|error| previous.filter(|_| unsettled).ok_or(error));
             let good_until = Instant::now() + if unsettled { KEEP_UNSETTLED } else { KEEP_SETTLED };
             let (location, etag) = (scale_set::location(&set), set.etag.clone());
             Seen { location, etag, sku, machines, good_until }
         };
         let group = groups::translate(id, &set, seen.machines.as_deref().ok(), self.discovery.max);
         self.sets.lock().insert(key, seen);
-        Ok(group)
+        group
     }
 
     fn seen(&self, group: &GroupId) -> Option<Seen> {

@@ -92,8 +92,10 @@ impl Row {
     fn quote(&self, now: Timestamp) -> Option<(PriceKey, HourlyPrice)> {
         let in_force = self.effective_start_date.is_none_or(|start| start <= now)
             && self.effective_end_date.is_none_or(|end| now < end);
-        let is_machine = self.product_name.starts_with("Virtual Machines")
-            && !self.product_name.contains("Cloud Services");
+        // Machines have no one name: most start with "Virtual Machines", and some with their series.
+        let product = self.product_name.to_lowercase().replace(' ', "");
+        let is_machine =
+            !["cloudservices", "dedicatedhost"].iter().any(|other| product.contains(other));
         if !in_force || !is_machine || self.meter_name.ends_with(" Low Priority") {
             return None;
         }

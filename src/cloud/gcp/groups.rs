@@ -4,11 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use google_cloud_compute_v1::model::managed_instance::InstanceStatus;
 use google_cloud_compute_v1::model::{InstanceGroupManager, ManagedInstance};
 use parking_lot::Mutex;
-use spot_expander_core::model::{CallOutcome, GroupId, InstanceId, Launch, NodeGroup, Size};
+use spot_expander_core::model::{GroupId, InstanceId, Launch, NodeGroup, Size};
 
 use super::api::Api;
 use super::discovery::{Address, LIST};
@@ -44,11 +44,11 @@ impl Groups {
         &self,
         api: &Api,
         found: Vec<(GroupId, Address, InstanceGroupManager)>,
-    ) -> ApiResult<Vec<NodeGroup>> {
+    ) -> Vec<NodeGroup> {
         self.stable.lock().retain(|_, (at, _)| at.elapsed() < KEEP_STABLE);
         let groups = stream::iter(found)
             .map(|(id, address, manager)| self.translate(api, id, address, manager));
-        groups.buffered(AT_ONCE).try_collect().await
+        groups.buffered(AT_ONCE).collect().await
     }
 
     async fn translate(
@@ -57,18 +57,15 @@ impl Groups {
         id: GroupId,
         address: Address,
         manager: InstanceGroupManager,
-    ) -> ApiResult<NodeGroup> {
+    ) -> NodeGroup {
         let desired = manager.target_size.unwrap_or(0).max(0).unsigned_abs();
         let stable = manager.status.as_ref().and_then(|status| status.is_stable) == Some(true);
         let known = self.stable.lock().remove(&id);
-        let known = known.filter(|(_, all)| stable && all.len() == desired as usize);
         let instances = match known {
-            None if desired > 0 => match instances(api, &address).await {
-                Err(error) if error.outcome != CallOutcome::Denied => return Err(error),
-                read => read.ok().map(|all| (Instant::now(), all)),
-            },
-            None => Some((Instant::now(), BTreeSet::new())),
-            known => known,
+            Some((_, ref all)) if stable && all.len() == desired as usize => known,
+            _ if desired == 0 => Some((Instant::now(), BTreeSet::new())),
+            // An error leaves this group's machines as they were, and other groups alone.
+            _ => instances(api, &address).await.ok().map(|all| (Instant::now(), all)).or(known),
         };
         self.stable.lock().extend(instances.clone().map(|read| (id.clone(), read)));
 
@@ -79,7 +76,7 @@ impl Groups {
             .or(manager.instance_template.as_ref());
         let template = self.templates.get(api, url.map_or("", String::as_str), &address).await;
         let live = instances.as_ref().map_or(desired, |(_, all)| all.len() as u32);
-        Ok(NodeGroup {
+        NodeGroup {
             id,
             launch: template
                 .as_ref()
@@ -94,7 +91,7 @@ impl Groups {
             // Only cluster-autoscaler has a maximum, and we never raise.
             size: Size { desired, live, max: desired, ..Size::default() },
             instances: instances.map(|(_, all)| all),
-        })
+        }
     }
 }
 

@@ -54,7 +54,7 @@ impl Cloud for Gcp {
 
     async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
         let Some(discovery) = &self.discovery else { return Ok(Vec::new()) };
-        self.groups.translate_all(&self.api, discovery.find(&self.api).await?).await
+        Ok(self.groups.translate_all(&self.api, discovery.find(&self.api).await?).await)
     }
 
     async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
@@ -72,7 +72,7 @@ impl Cloud for Gcp {
                 );
             }
         }
-        self.groups.translate_all(&self.api, found).await
+        Ok(self.groups.translate_all(&self.api, found).await)
     }
 
     async fn failures(&self, group: &NodeGroup, _: Timestamp) -> ApiResult<Failures> {

@@ -69,6 +69,9 @@ pub fn handle(account: &mut Account, call: &Call) -> Reply {
             };
             let group =
                 account.group(parts.get(1).copied().unwrap_or_else(by_filter)).unwrap().clone();
+            if group.deleting {
+                return refuse(StatusCode::NOT_FOUND, "NotFound");
+            }
             let flexible = group.extra["properties"]["orchestrationMode"] == "Flexible";
             if flexible != (parts.len() == 1) || call.query.get("$expand") != Some("instanceView") {
                 return refuse(StatusCode::BAD_REQUEST, "InvalidParameter");
@@ -219,7 +222,7 @@ fn prices(account: &Account, call: &Call) -> Vec<Value> {
         .map(|((size, _, product), price)| (size, " Spot", *product, price));
     let regular = account.on_demand_prices.iter().map(|((size, os), price)| (size, "", *os, price));
     let rows = spot.chain(regular).flat_map(|(size, suffix, os, price)| {
-        let product = if os.starts_with("Windows") { "Virtual Machines Series Windows" } else { "Virtual Machines Series" };
+        let product = if os.starts_with("Windows") { "Virtual Machines Series Windows" } else { "Series Linux" };
         let name = format!("{size}{suffix}");
         let real = json!({"armSkuName": size, "skuName": name, "meterName": name, "productName": product, "retailPrice": price, "effectiveStartDate": "2020-01-01T00:00:00Z"});
         let unlike = |difference: Value| {
@@ -229,7 +232,7 @@ fn prices(account: &Account, call: &Call) -> Vec<Value> {
             row
         };
         [
-            unlike(json!({"productName": "Series Cloud Services"})),
+            unlike(json!({"productName": "Series Cloud Services"})), unlike(json!({"productName": "Series Dedicated Host"})),
             unlike(json!({"meterName": format!("{size} Low Priority")})),
             real.clone(),
             unlike(json!({"effectiveEndDate": "2022-01-01T00:00:00Z"})),

@@ -64,6 +64,9 @@ pub(super) fn handle(account: &mut Account, call: &Call) -> Reply {
             "items",
             &mut account.groups.iter().filter(|group| zone(group) == wanted).map(manager),
         ),
+        [.., name, "listManagedInstances"] if named(name).deleting => {
+            return refuse(404, "notFound", "The resource was not found");
+        }
         [.., name, "listManagedInstances"] => {
             paged("managedInstances", &mut instances(named(name)))
         }

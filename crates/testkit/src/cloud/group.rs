@@ -32,6 +32,8 @@ pub struct Group {
     pub extra: serde_json::Value,
     /// On Azure, its failures leave no machine behind.
     pub fails_whole: bool,
+    /// On Azure and GCP, the list of its machines answers 404.
+    pub deleting: bool,
     /// Changes its tag on Azure, as any write does.
     pub revision: u32,
     pub launches: Launches,
@@ -119,6 +121,7 @@ pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
         scarce: false,
         extra: serde_json::json!({}),
         fails_whole: false,
+        deleting: false,
         revision: 0,
         launches: Launches::Succeed,
         dry_zones: Vec::new(),
