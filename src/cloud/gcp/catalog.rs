@@ -22,9 +22,9 @@ const HOURS_PER_MONTH: f64 = 730.0;
 static DESCRIPTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(
         r"(?x) ^ (?<spot>(spot\ )?preemptible\ )?
-        (   (?<series>[a-z][0-9][a-z]?\ )? (?<kind>compute\ optimized\ |memory-optimized\ )? (amd\ |arm\ |intel\ )?
+        (   (?<series>[a-z][0-9][a-z]*\ )? (?<kind>compute\ optimized\ |memory-optimized\ )? (amd\ |arm\ |intel\ )?
             (predefined\ |(?<custom>custom\ (?<extended>extended\ )?))? (instance\ )? (?<part>core|ram|local\ ssd)
-          | (?<gpu>nvidia\ [a-z0-9\ ]+?)\ gpu
+          | (?<gpu>[a-z0-9\ ]+?)(\ gpu|(?<size>\ [0-9]+gb)(\ gpu)?)
           | ssd\ backed\ local\ storage
         )
         (?<attached>\ attached\ to\ (spot\ )?preemptible\ vms)? (\ (running\ )?in\ .+)? $",
@@ -59,7 +59,11 @@ impl Catalog {
     /// `None` unless every part has a rate: a machine priced without its GPUs would win every time.
     pub fn price(&self, shape: &Shape, region: &str, market: CapacityType) -> Option<f64> {
         let rates = self.0.get(&(region.to_owned(), market))?;
-        let series = shape.series();
+        let series = match shape.name.split('-').take(2).collect::<Vec<_>>()[..] {
+            ["a3", "megagpu"] => "a3plus",
+            ["a3", "ultragpu"] if rates.contains_key("a3ultra core") => "a3ultra",
+            _ => shape.series(),
+        };
         let rate = |part: &str| rates.get(&format!("{series} {part}")).copied();
         // Some series bill custom types at their predefined rates.
         let base = |part: &str| {
@@ -75,7 +79,7 @@ impl Catalog {
             price += extended * rate("extended ram")?;
         }
         if let Some((gpu, count)) = &shape.gpus {
-            price += f64::from(*count) * rates.get(&gpu_part(gpu))?;
+            price += f64::from(*count) * gpu_rate(rates, gpu)?;
         }
         if shape.local_ssd_gib > 0 {
             price += f64::from(shape.local_ssd_gib)
@@ -95,7 +99,9 @@ fn part(description: &str) -> Option<(CapacityType, String)> {
         CapacityType::OnDemand
     };
     let Some(part) = text("part") else {
-        return Some((market, text("gpu").map_or("local ssd".into(), gpu_part)));
+        let gpu = text("gpu")
+            .map(|name| gpu_part(&format!("{name} {}", text("size").unwrap_or_default())));
+        return Some((market, gpu.unwrap_or("local ssd".into())));
     };
     let series = text("series").unwrap_or(match text("kind") {
         Some("compute optimized") => "c2",
@@ -112,10 +118,22 @@ fn part(description: &str) -> Option<(CapacityType, String)> {
     Some((market, format!("{series} {variant}{part}")))
 }
 
-/// `nvidia-a100-80gb` and "Nvidia Tesla A100 80GB" alike become `gpu a100 80gb`.
+/// `nvidia-h100-mega-80gb` and "Nvidia H100 80GB Plus" alike become `gpu h100 mega 80gb`.
 fn gpu_part(name: &str) -> String {
-    let words = name.split([' ', '-']).filter(|word| !["nvidia", "tesla"].contains(word));
-    std::iter::once("gpu").chain(words).collect::<Vec<_>>().join(" ")
+    let words =
+        name.split([' ', '-']).filter(|word| !["", "nvidia", "tesla", "pro"].contains(word));
+    let mut words: Vec<_> = words.map(|word| if word == "plus" { "mega" } else { word }).collect();
+    words.sort_by_key(|word| word.ends_with("gb"));
+    format!("gpu {}", words.join(" "))
+}
+
+/// A name with no memory size also fits the catalog's names that have one, and takes the dearest.
+fn gpu_rate(rates: &HashMap<String, f64>, name: &str) -> Option<f64> {
+    let wanted = gpu_part(name);
+    let sized = rates.iter().filter(|(part, _)| {
+        part.rsplit_once(' ').is_some_and(|(model, size)| model == wanted && size.ends_with("gb"))
+    });
+    rates.get(&wanted).copied().or_else(|| sized.map(|(_, rate)| *rate).reduce(f64::max))
 }
 
 fn hourly(sku: &Sku) -> Option<f64> {
@@ -192,6 +210,35 @@ mod tests {
             ),
         ] {
             assert_eq!(part(description), Some((market, name.into())), "{description}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_is_found_however_the_catalog_orders_and_sizes_its_name() {
+        let listed = [
+            ("Nvidia H100 80GB GPU", 1.0),
+            ("Nvidia H100 80GB Plus GPU", 2.0),
+            ("H200 141GB GPU", 3.0),
+            ("RTX 6000 96GB", 4.0),
+            ("A3Plus Instance Core", 10.0),
+            ("A3Plus Instance Ram", 100.0),
+        ];
+        let rates = listed
+            .map(|(name, rate)| (part(&format!("{name} running in Americas")).unwrap().1, rate));
+        let catalog = Catalog([(("here".into(), CapacityType::OnDemand), rates.into())].into());
+        for (gpu, price) in [
+            ("nvidia-h100-80gb", Some(111.0)),
+            ("nvidia-h100-mega-80gb", Some(112.0)),
+            ("nvidia-h200-141gb", Some(113.0)),
+            ("nvidia-rtx-pro-6000", Some(114.0)),
+            ("nvidia-h200-282gb", None),
+        ] {
+            let shape = Shape {
+                size: Some((1.0, 1.0)),
+                gpus: Some((gpu.into(), 1)),
+                ..Shape::named("a3-megagpu-8g")
+            };
+            assert_eq!(catalog.price(&shape, "here", CapacityType::OnDemand), price, "{gpu}");
         }
     }
 
