@@ -31,13 +31,7 @@ pub struct Classify {
 impl Classify {
     pub fn run(self) -> anyhow::Result<()> {
         let settings = config::load(self.config.as_deref())?;
-        let classify = match self.cloud {
-            CloudName::Aws => classify::aws,
-            CloudName::Azure => classify::azure,
-            CloudName::Gcp => classify::gcp,
-            CloudName::Gardener | CloudName::ClusterApi | CloudName::None => classify::any,
-        };
-        let diagnosis = classify(self.code.as_deref(), &self.message);
+        let diagnosis = classify::on(self.cloud.provider(), self.code.as_deref(), &self.message);
         let (scope, backoff) = match settings.backoff.get(&diagnosis.class) {
             Some(timing) => (
                 scope(&diagnosis),

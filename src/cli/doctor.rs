@@ -120,8 +120,8 @@ impl Examination<'_> {
         let switches = self.set_up(flags.switches()).unwrap_or(Switches::UNCONFIGURED);
         self.store.update(|engine| {
             engine.configure(switches.over(settings));
-            let release = flags.autoscaler_version;
-            engine.assume_autoscaler(AutoscalerInfo { release, ..Default::default() });
+            let (provider, release) = (flags.cloud.provider(), flags.autoscaler_version);
+            engine.assume_autoscaler(AutoscalerInfo { provider, release, ..Default::default() });
         });
         let handover = self.store.read(|engine| engine.settings().handover_mode());
         let cluster = connect::cluster(flags, &self.store.health).await;

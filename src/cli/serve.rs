@@ -60,7 +60,12 @@ impl Serve {
         }
         let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
         store.update(|engine| {
-            engine.assume_autoscaler(AutoscalerInfo { release, never_asks, ..Default::default() });
+            engine.assume_autoscaler(AutoscalerInfo {
+                provider: flags.cloud.provider(),
+                release,
+                never_asks,
+                ..Default::default()
+            });
             engine.configure(match settings {
                 Some(settings) => switches.over(settings),
                 None => Switches::UNCONFIGURED.over(Settings::default()),

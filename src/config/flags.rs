@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use spot_expander_core::model::Provider;
 use spot_expander_core::model::{PodName, Release};
 use spot_expander_core::settings::{Settings, WriteMode};
 
@@ -22,6 +23,14 @@ pub enum CloudName {
 }
 
 impl CloudName {
+    pub fn provider(self) -> Provider {
+        match self {
+            Self::Aws => Provider::Aws,
+            Self::Azure => Provider::Azure,
+            Self::Gcp => Provider::Gcp,
+            Self::Gardener | Self::ClusterApi | Self::None => Provider::Other,
+        }
+    }
     pub fn has_handover(self) -> bool {
         matches!(self, Self::Aws | Self::Azure)
     }

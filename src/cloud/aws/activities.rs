@@ -95,17 +95,16 @@ fn failure(activity: &Activity) -> Option<LaunchFailure> {
     if activity.description().is_some_and(|what| !what.starts_with("Launching")) {
         return None;
     }
-    let message =
-        sanitize(activity.status_message().or(activity.description()).unwrap_or_default());
+    let message = activity.status_message().or(activity.description()).unwrap_or_default();
     let details = activity.details().and_then(|json| serde_json::from_str::<Details>(json).ok());
     let Details { zone, subnet } = details.unwrap_or_default();
-    let mut diagnosis = classify::aws(None, &message);
+    let mut diagnosis = classify::aws(None, message);
     diagnosis.zone = diagnosis.zone.or(zone.as_deref().map(Into::into));
     diagnosis.subnet = diagnosis.subnet.or(subnet.as_deref().map(Into::into));
     // The end is rounded, and so can precede the start.
     let times = [activity.start_time(), activity.end_time()].into_iter().flatten();
     let at = times.filter_map(timestamp).max()?;
-    Some(LaunchFailure { at, message, diagnosis, lingers })
+    Some(LaunchFailure { at, message: sanitize(message), diagnosis, lingers })
 }
 
 fn timestamp(time: &DateTime) -> Option<Timestamp> {

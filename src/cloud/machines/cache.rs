@@ -71,12 +71,16 @@ impl MachineCache {
     pub fn staffed(&self, found: &Found) -> NodeGroup {
         let (state, mut group) = (self.state.lock(), found.group.clone());
         let members = state.running.values().filter(|(labels, _)| found.selects(labels));
-        group.instances = match &found.own {
-            Some((instances, _)) => Some(instances.iter().cloned().collect()),
-            None => state.unreadable.is_none().then(|| members.map(|(_, id)| id.clone()).collect()),
+        let machines: Option<Vec<_>> = match &found.own {
+            Some((instances, _)) => Some(instances.iter().collect()),
+            None => state.unreadable.is_none().then(|| members.map(|(_, id)| id).collect()),
         };
-        group.size.live =
-            group.instances.as_ref().map_or(group.size.desired, |all| all.len() as u32);
+        let as_on_node = |id: &InstanceId| match self.flavour {
+            Flavour::Gardener => gardener::as_on_node(found, id),
+            Flavour::ClusterApi => Some(id.clone()),
+        };
+        group.size.live = machines.as_ref().map_or(group.size.desired, |all| all.len() as u32);
+        group.instances = machines.and_then(|all| all.into_iter().map(as_on_node).collect());
         group
     }
 

@@ -6,11 +6,11 @@ use std::collections::hash_map::Entry;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use spot_expander_core::model::{HourlyPrice, Labels, Launch, NodeGroup, Purchase, Size};
+use spot_expander_core::model::{HourlyPrice, Labels, Launch, NodeGroup, Provider, Purchase, Size};
 
-use super::Provider;
 use super::api::{Api, Kind};
 use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::provider;
 use crate::telemetry::ApiResult;
 
 const GROUP: &str = "cluster.x-k8s.io";
@@ -51,7 +51,7 @@ pub async fn groups(api: &Api, wanted: &Labels) -> ApiResult<Vec<Found>> {
                 of_kind.iter().find(|one| one.metadata.name.as_deref() == text(reference, "/name"));
             let template = template.map_or(&Value::Null, |template| &template.data);
             let id = format!("{}/{}/{}", kind.name, api.cluster.namespace, object.name_any());
-            found.push(translate(&id, object, template, Provider::named(name)));
+            found.push(translate(&id, object, template, provider::named(name)));
         }
     }
     Ok(found)
@@ -99,18 +99,24 @@ fn translate(id: &str, object: &DynamicObject, template: &Value, provider: Provi
 }
 
 fn launch(object: &DynamicObject, template: &Value, provider: Provider) -> Option<Launch> {
-    // A machine template, then Azure's, AWS's and GCP's pools.
+    // A machine template, then Azure's and AWS's pools, then GCP's and the managed ones.
     let places = ["/spec/template/spec", "/spec/template", "/spec/awsLaunchTemplate", "/spec"];
-    let (spec, name) = places.into_iter().find_map(|place| {
-        let spec = template.pointer(place)?;
-        Some((spec, text(spec, "/instanceType").or(text(spec, "/vmSize"))?))
-    })?;
-    let options = [&spec["spotMarketOptions"], &spec["spotVMOptions"]]
+    let specs: Vec<_> = places.into_iter().filter_map(|place| template.pointer(place)).collect();
+    let field = |key: &str| specs.iter().map(|spec| &spec[key]).find(|one| !one.is_null());
+    let overrides = template["spec"]["mixedInstancesPolicy"]["overrides"].as_array();
+    let mut names: Vec<_> =
+        overrides.into_iter().flatten().filter_map(|one| text(one, "/instanceType")).collect();
+    if names.is_empty() {
+        let keys = ["instanceType", "vmSize", "machineType", "sku"];
+        names.push(keys.into_iter().find_map(|key| text(field(key)?, ""))?);
+    }
+    let options = field("spotMarketOptions").or(field("spotVMOptions"));
+    let says_spot = ["marketType", "provisioningModel", "capacityType", "scaleSetPriority"]
         .into_iter()
-        .find(|one| one.is_object());
-    let spot = options.is_some()
-        || spec["preemptible"] == true
-        || [&spec["marketType"], &spec["provisioningModel"]].iter().any(|one| **one == "Spot");
+        .filter_map(|key| field(key)?.as_str())
+        .any(|market| market.eq_ignore_ascii_case("spot"));
+    let switched_on = ["preemptible", "spot"].into_iter().filter_map(field).any(|one| one == true);
+    let spot = options.is_some() || says_spot || switched_on;
     let mix = template.pointer("/spec/mixedInstancesPolicy/instancesDistribution");
     let count = |mix: &Value, key: &str| mix[key].as_u64().and_then(|count| count.try_into().ok());
     let purchase = match mix {
@@ -127,16 +133,21 @@ fn launch(object: &DynamicObject, template: &Value, provider: Provider) -> Optio
             .get(&format!("capacity.cluster-autoscaler.kubernetes.io/{resource}"));
         annotated.map(String::as_str).or(template["status"]["capacity"][resource].as_str())
     });
+    // A declared size is that of one type.
+    let declared = if names.len() == 1 { declared } else { [None; 2] };
+    let machines = names.into_iter().map(|name| provider::machine(provider, name, declared));
     Some(Launch {
         price_cap: options.and_then(|options| HourlyPrice::quoted_as(text(options, "/maxPrice")?)),
-        ..Launch::new(purchase, vec![provider.machine(name, declared)])
+        ..Launch::new(purchase, machines.collect())
     })
 }
 
 /// Of a Machine or a pool. One that has had a node didn't fail to launch.
 pub fn failure(object: &DynamicObject) -> Option<Failure> {
     let status = object.data.get("status").filter(|status| status["nodeRef"].is_null())?;
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    // In v1beta2, a pool has this condition only among its deprecated ones.
+    let lists = [&status["conditions"], &status["deprecated"]["v1beta1"]["conditions"]];
+    let mut conditions = lists.into_iter().filter_map(Value::as_array).flatten();
     let unready = conditions
         .find(|one| one["type"] == "InfrastructureReady" && one["status"] == "False")
         .unwrap_or(&Value::Null);
@@ -153,4 +164,54 @@ pub fn failure(object: &DynamicObject) -> Option<Failure> {
         || text(unready, "/reason").is_some_and(|reason| reason.contains("Failed"));
     let kind = if failed { Certainty::Failed } else { Certainty::NotReady };
     Some(Failure { at, message: text(unready, "/message")?.to_owned(), kind })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pool(status: &Value) -> DynamicObject {
+        serde_json::from_value(json!({"metadata": {"name": "pool"}, "status": status})).unwrap()
+    }
+
+    #[test]
+    fn each_providers_pools_are_read_with_their_types_and_markets() {
+        let overrides = json!({
+            "overrides": [{"instanceType": "a"}, {"instanceType": "b"}],
+            "instancesDistribution": {"onDemandPercentageAboveBaseCapacity": 0},
+        });
+        for (spec, purchase, types) in [
+            (json!({"instanceType": "a", "capacityType": "spot"}), Purchase::SPOT, "a"),
+            (json!({"instanceType": "a", "capacityType": "onDemand"}), Purchase::ON_DEMAND, "a"),
+            (
+                json!({"awsLaunchTemplate": {"instanceType": "a"}, "capacityType": "spot"}),
+                Purchase::SPOT,
+                "a",
+            ),
+            (json!({"machineType": "a", "spot": true}), Purchase::SPOT, "a"),
+            (json!({"machineType": "a", "spot": false}), Purchase::ON_DEMAND, "a"),
+            (json!({"sku": "a", "scaleSetPriority": "Spot"}), Purchase::SPOT, "a"),
+            (
+                json!({"awsLaunchTemplate": {"instanceType": "c"}, "mixedInstancesPolicy": overrides}),
+                Purchase::SPOT,
+                "a b",
+            ),
+        ] {
+            let read = launch(&pool(&Value::Null), &json!({"spec": spec}), Provider::Other);
+            let types =
+                types.split(' ').map(|name| provider::machine(Provider::Other, name, [None; 2]));
+            assert_eq!(read, Some(Launch::new(purchase, types.collect())), "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_pools_failure_is_found_among_its_deprecated_conditions() {
+        let unready = json!({"type": "InfrastructureReady", "status": "False", "message": "no room",
+            "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let status =
+            json!({"conditions": [], "deprecated": {"v1beta1": {"conditions": [unready]}}});
+        assert_eq!(failure(&pool(&status)).unwrap().message, "no room");
+    }
 }

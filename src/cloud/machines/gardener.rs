@@ -3,11 +3,13 @@
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use spot_expander_core::model::{CapacityType, HourlyPrice, Launch, NodeGroup, Size};
+use spot_expander_core::model::{
+    CapacityType, HourlyPrice, InstanceId, Launch, NodeGroup, Provider, Size,
+};
 
-use super::Provider;
 use super::api::{Api, Kind};
-use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::objects::{ANY_ZONE, Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::provider;
 use crate::telemetry::ApiResult;
 
 const GROUP: &str = "machine.sapcloud.io";
@@ -33,7 +35,7 @@ pub async fn groups(api: &Api) -> ApiResult<Vec<Found>> {
 }
 
 fn translate(deployment: &DynamicObject, class: &Value) -> Found {
-    let provider = Provider::named(text(class, "/provider").unwrap_or_default());
+    let provider = provider::named(text(class, "/provider").unwrap_or_default());
     // The limits are cluster-autoscaler's own, and we never raise.
     let size = Size { desired: replicas(deployment), max: replicas(deployment), ..Size::default() };
     let zones = zones(text(class, "/nodeTemplate/zone"));
@@ -61,8 +63,21 @@ fn launch(class: &Value, provider: Provider) -> Option<Launch> {
     let market = if spot { CapacityType::Spot } else { CapacityType::OnDemand };
     Some(Launch {
         price_cap: cap.and_then(HourlyPrice::quoted_as),
-        ..Launch::new(market.into(), vec![provider.machine(name, declared)])
+        ..Launch::new(market.into(), vec![provider::machine(provider, name, declared)])
     })
+}
+
+/// A Machine's provider id as its Node spells it. `None` where that takes more than we know: on
+/// Azure, the Node's has the subscription in it.
+pub fn as_on_node(found: &Found, id: &InstanceId) -> Option<InstanceId> {
+    let spelled = match (found.provider, &found.group.zones[..]) {
+        (Provider::Aws, [zone]) if zone.as_ref() != ANY_ZONE => {
+            format!("aws:///{zone}/{}", id.name())
+        }
+        (Provider::Gcp, _) => id.as_ref().replacen("gce:///", "gce://", 1),
+        _ => return None,
+    };
+    Some(spelled.as_str().into())
 }
 
 pub fn failure(machine: &DynamicObject) -> Option<Failure> {
@@ -81,4 +96,26 @@ pub fn failure(machine: &DynamicObject) -> Option<Failure> {
             Certainty::Failed
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machines_id_is_spelled_as_its_nodes_or_not_at_all() {
+        let deployment = serde_json::from_value(json!({"metadata": {"name": "z1"}})).unwrap();
+        for (provider, zone, machine, node) in [
+            ("AWS", "eu-west-1a", "aws:///eu-west-1/i-1", Some("aws:///eu-west-1a/i-1")),
+            ("AWS", "", "aws:///eu-west-1/i-1", None),
+            ("GCP", "z", "gce:///p/z/name", Some("gce://p/z/name")),
+            ("Azure", "1", "azure:///westeurope/name", None),
+        ] {
+            let class = json!({"provider": provider, "nodeTemplate": {"zone": zone}});
+            let found = translate(&deployment, &class);
+            assert_eq!(as_on_node(&found, &machine.into()), node.map(Into::into), "{machine}");
+        }
+    }
 }

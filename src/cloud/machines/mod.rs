@@ -21,7 +21,7 @@ use self::api::Api;
 pub use self::cache::Flavour;
 use self::cache::MachineCache;
 use self::objects::Found;
-use self::provider::Provider;
+
 use super::{Cloud, Failures, Quotes, SetupError, Wanted, spec_pairs};
 use crate::kube::Cluster;
 use crate::telemetry::ApiResult;

@@ -5,11 +5,12 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
 use spot_expander_core::model::{
-    Diagnosis, FailureClass, InstanceId, Labels, LaunchFailure, NodeGroup, ScopeKind, Tags, Zone,
-    sanitize,
+    Diagnosis, FailureClass, InstanceId, Labels, LaunchFailure, NodeGroup, Provider, ScopeKind,
+    Tags, Zone, sanitize,
 };
+use spot_expander_core::state::classify;
 
-use super::provider::Provider;
+pub const ANY_ZONE: &str = "any";
 
 /// A group without its machines.
 #[derive(Clone)]
@@ -48,7 +49,7 @@ impl Found {
 impl Failure {
     pub fn read(&self, of: &Found) -> Option<LaunchFailure> {
         use FailureClass::{Capacity, Network, Price, Quota, Unknown};
-        let diagnosis = match (of.provider.classify(&self.message), self.kind) {
+        let diagnosis = match (classify::on(of.provider, None, &self.message), self.kind) {
             (Diagnosis { class: Unknown, .. }, Certainty::Exhausted) => {
                 Diagnosis::new(Capacity, ScopeKind::Pool)
             }
@@ -84,5 +85,5 @@ pub fn tags(object: &DynamicObject) -> Tags {
 /// Groups that name none draw on the same zones, whichever those are.
 pub fn zones<'a>(named: impl IntoIterator<Item = &'a str>) -> Vec<Zone> {
     let zones: Vec<_> = named.into_iter().map(Zone::from).collect();
-    if zones.is_empty() { vec!["any".into()] } else { zones }
+    if zones.is_empty() { vec![ANY_ZONE.into()] } else { zones }
 }

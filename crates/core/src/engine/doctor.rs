@@ -256,11 +256,12 @@ pub fn behaviour(
         Some(release) => check.ok(format!("release 1.{}", release.0)),
     }];
 
-    if etags && !line.azure_etag {
+    let too_old = release.is_some_and(|release| !release.has_etags());
+    if etags && (too_old || !line.azure_etag) {
         let level = if handover == HandoverMode::On { Level::Problem } else { Level::Warning };
         let finding = check.warning(
             "its writes to scale sets are unconditional, so it could undo a hand-over",
-            "give it AZURE_ENABLE_VMSS_ETAG=true (the chart's azureEnableVMSSEtag)",
+            "run 1.35.1 or later, and give it AZURE_ENABLE_VMSS_ETAG=true (the chart's azureEnableVMSSEtag)",
         );
         findings.push(Finding { level, ..finding });
     }
@@ -365,6 +366,15 @@ mod tests {
                 warned.then(|| (Level::Warning, balances_markets(&"m5".into(), &"od".into())));
             assert_eq!(found, Vec::from_iter(expected));
         }
+    }
+
+    #[test]
+    fn the_etag_variable_counts_only_on_a_release_that_reads_it() {
+        let mut line = CommandLine::default();
+        line.azure_etag = true;
+        let on =
+            |minor| faults(behaviour(&line, Some(Release(minor)), HandoverMode::On, true)).len();
+        assert_eq!([on(34), on(36)], [1, 0]);
     }
 
     #[test]

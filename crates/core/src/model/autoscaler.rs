@@ -25,6 +25,7 @@ pub const EXPENDABLE_BELOW: i32 = -10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AutoscalerInfo {
+    pub provider: Provider,
     /// The defaults, unless its command line has been read.
     pub flags: AutoscalerFlags,
     pub release: Option<Release>,
@@ -41,6 +42,16 @@ pub struct AutoscalerInfo {
     /// Beside the two prefixes that it always takes for start-up taints.
     pub startup_taints: Vec<String>,
     pub startup_taint_prefixes: Vec<String>,
+}
+
+/// The cloud beneath the nodes, whose error texts it passes on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Provider {
+    Aws,
+    Azure,
+    Gcp,
+    #[default]
+    Other,
 }
 
 /// Which pods keep it from removing a node, and so keep us from draining one.
@@ -158,6 +169,11 @@ impl Release {
     /// Whether it leaves status taints out of its group templates.
     pub fn ignores_status_taints(self) -> bool {
         self.0 >= 29
+    }
+
+    /// Whether it can make its writes to Azure conditional, which came with 1.35.1.
+    pub fn has_etags(self) -> bool {
+        self.0 >= 35
     }
 
     pub fn counts_others_nodes(self) -> bool {

@@ -8,13 +8,17 @@ const LONGEST: usize = 600;
 
 /// Outside text as one bounded line that can't move a cursor, forge a log line or reverse itself.
 pub fn sanitize(text: &str) -> String {
+    one_line(text, LONGEST)
+}
+
+pub(crate) fn one_line(text: &str, longest: usize) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line: String = text
         .split(|c: char| c.is_control() || c.is_whitespace() || reorders(c))
         .filter(|word| !word.is_empty())
         .flat_map(|word| std::iter::once(' ').chain(word.chars()))
         .skip(1)
-        .take(LONGEST)
+        .take(longest)
         .collect();
     line.truncate(line.trim_end().len());
     line

@@ -60,7 +60,10 @@ impl State {
             "timeout" => {
                 (Diagnosis::new(FailureClass::Timeout, ScopeKind::Group), flags.times_out_within())
             }
-            _ => (classify::any(Some(&code), &message), flags.reports_within()),
+            _ => (
+                classify::on(self.autoscaler.provider, Some(&code), &message),
+                flags.reports_within(),
+            ),
         };
         let first_hand = tracked.last_failure.as_ref().filter(|last| Some(last.at) != previous);
         let told = first_hand.is_some_and(|last| at.after(last.at) < lag);
@@ -91,6 +94,17 @@ impl State {
 mod tests {
     use super::*;
     use crate::engine::fixtures::{NO_CAPACITY, Scene, spot};
+
+    #[test]
+    fn the_autoscalers_text_is_read_by_the_rules_of_its_own_cloud() {
+        let class_on = |provider| {
+            let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03)]);
+            scene.state().autoscaler.provider = provider;
+            complain(&mut scene, "ResourcePoolExhausted")
+        };
+        assert_eq!(class_on(crate::model::Provider::Gcp), Some(FailureClass::Capacity));
+        assert_eq!(class_on(crate::model::Provider::Aws), Some(FailureClass::Unknown));
+    }
 
     fn complain(scene: &mut Scene, code: &str) -> Option<FailureClass> {
         report(scene, Some(scene.now), code)

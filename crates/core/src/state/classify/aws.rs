@@ -23,7 +23,7 @@ const TABLE: &[Rule] = &[
         Class::Quota,
         ScopeKind::Quota,
         r"max(imum)?_spot_instance_count | (vcpu|instance)_(limit|quota) | spot_(limit|quota)
-          | more_(vcpu|instances) | instance\(?s\)?_are_already_running | maximum_number_of_spot",
+          | quota_allows | more_(vcpu|instances) | instance\(?s\)?_are_already_running | maximum_number_of_spot",
     ),
     // Volumes, interfaces and fleets: no guide to which other groups would run into them.
     (
@@ -42,10 +42,11 @@ const TABLE: &[Rule] = &[
          | capacity_oversubscribed",
     ),
     (Class::Config, ScopeKind::Pool, "type .* not_(supported|offered|available)_in .* zone"),
+    // A general code that has a sub-code after its dot leaves the word to that.
     (
         Class::Transient,
         ScopeKind::Group,
-        r"authentication_failure | auth_failure | service_(is_)?unavailable | temporar
+        r"authentication_failure | auth_failure([^.]|\.\s|\.?$) | service_(is_)?unavailable | temporar
           | (^|[^.])internal_(server_|service_)?(error|failure) | server\.internal | try_again_later
           | request_expired | contention",
     ),
@@ -55,7 +56,7 @@ const TABLE: &[Rule] = &[
         r"invalid | unsupported | (not|no_longer)_(supported|valid|eligible|authorized|allowed|permitted|compatible)
           | unauthorized | access_denied | permission | malformed | incompatible | disabled | blocked
           | (does_not|doesn't)_(match|support) | (can_only|may_not|can_?not|must)_be | is_required
-          | opt_in | pending_verification | client\. | kms | lifecycle_(action|hook)
+          | opt_in | pending_verification | being_validated | client\. | kms | lifecycle_(action|hook)
           | load_balancer | target_group | security_group | launch_template | instance_profile
           | smaller_than | missing | user_health_check",
     ),

@@ -24,7 +24,7 @@ const TABLE: &[Rule] = &[
     (
         Class::Transient,
         ScopeKind::Group,
-        "internal_.*error | unknown_network | try_again_later | retryable | service_unavailable | server_timeout | temporar",
+        "internal_.*error | unknown_network | (try_again|retry)_later | retryable | service_unavailable | server_timeout | temporar",
     ),
     (
         Class::Config,
@@ -32,6 +32,8 @@ const TABLE: &[Rule] = &[
         "invalid | not_(enabled|supported|allowed|authorized|registered|permitted) | unsupported | disallowed
          | authorization | exceed | maximum | policy | bad_request | os_provisioning | missing | marketplace | key_vault",
     ),
+    // All that cluster-autoscaler says of a failed machine, which it takes for a lack of resources.
+    (Class::Capacity, ScopeKind::Group, "provisioning_state_failed"),
 ];
 
 static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(TABLE));

@@ -18,7 +18,11 @@ const TABLE: &[Rule] = &[
     ),
     (Class::Config, ScopeKind::Group, "does_not_exist | not_found | permission"),
     // A reservation is the group's own, so its being full says nothing of the open market.
-    (Class::Capacity, ScopeKind::Group, "reservation .* (available_resources|consumed|capacity)"),
+    (
+        Class::Capacity,
+        ScopeKind::Group,
+        "reservation .* (available_resources|consumed|capacity) | available_resources .* reservation",
+    ),
     (
         Class::Capacity,
         ScopeKind::Pool,

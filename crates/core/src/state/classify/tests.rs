@@ -117,3 +117,54 @@ fn the_failed_zone_is_told_from_the_suggested_ones() {
 fn the_code_alone_is_enough() {
     assert_eq!(aws(Some("SpotMaxPriceTooLow"), "").class, Class::Price);
 }
+
+#[test]
+fn what_wraps_a_clouds_words_has_no_vote() {
+    let names = "nodes-".repeat(150);
+    let late = format!("invalid state of {names}: this exceeds the LowPriorityCores quota");
+    let retried = "operation error EC2: RunInstances, exceeded maximum number of attempts, 3, \
+                   api error InsufficientInstanceCapacity: none left";
+    for classify in [aws, any] {
+        assert_reads(classify, &[(retried, Class::Capacity, ScopeKind::Pool)]);
+    }
+    for classify in [azure, any] {
+        assert_reads(
+            classify,
+            &[
+                (&late, Class::Quota, ScopeKind::Market),
+                ("Not allowed. See https://example.com/quotas", Class::Config, ScopeKind::Group),
+                (
+                    "/subscriptions/1/resourceGroups/quota-test: AllocationFailed",
+                    Class::Capacity,
+                    ScopeKind::Pool,
+                ),
+            ],
+        );
+    }
+}
+
+#[test]
+fn a_sub_code_outvotes_its_general_code() {
+    assert_reads(
+        aws,
+        &[
+            ("AuthFailure.RoleCreationNotPermitted", Class::Config, ScopeKind::Group),
+            ("AuthFailure: the credentials were not checked", Class::Transient, ScopeKind::Group),
+            ("It ended in AuthFailure.", Class::Transient, ScopeKind::Group),
+        ],
+    );
+}
+
+#[test]
+fn a_text_that_was_cut_short_is_never_a_mistake_in_the_config() {
+    let whole = "OperationNotAllowed: the operation would exceed";
+    assert_eq!(azure(None, whole).class, Class::Config);
+    assert_eq!(azure(None, &format!("{whole}<truncated>")).class, Class::Unknown);
+    assert_eq!(azure(None, &format!("{whole} a quota<truncated>")).class, Class::Quota);
+}
+
+#[test]
+fn stockouts_are_known_from_other_clouds_and_from_the_autoscalers_own_code() {
+    assert_reads(any, &[("No valid host was found.", Class::Capacity, ScopeKind::Pool)]);
+    assert_reads(azure, &[("provisioning-state-failed", Class::Capacity, ScopeKind::Group)]);
+}
