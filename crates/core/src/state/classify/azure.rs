@@ -11,10 +11,10 @@ const TABLE: &[Rule] = &[
     (Class::Config, ScopeKind::Group, "vm_extension | processing_extension | not_found | does_not_exist"),
     (Class::Price, ScopeKind::Group, "price_greater_than | max_price .* (lower|less|below)"),
     (Class::Transient, ScopeKind::Group, "too_many_requests | throttl"),
-    (Class::Network, ScopeKind::Subnet, "subnet_is_full | insufficient_subnet | (subnet|prefix) .* (enough|no_available) .* address"),
+    (Class::Network, ScopeKind::Subnet, "subnet_is_full | insufficient_subnet | exceed .* (ips|addresses)_available | (subnet|prefix) .* (enough|no_available) .* address"),
     (Class::Quota, ScopeKind::Market, "low_priority_(cores|vcpus) | total_regional | spot_(cores|vcpus) | limits?_of_core"),
     (Class::Quota, ScopeKind::Quota, "family .* quota | quota .* family"),
-    (Class::Quota, ScopeKind::Group, "quota | limit_reached"),
+    (Class::Quota, ScopeKind::Group, "quota | limit_reached | create_more_than"),
     (
         Class::Capacity,
         ScopeKind::Pool,

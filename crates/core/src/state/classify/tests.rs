@@ -28,6 +28,8 @@ fn unseen_azure_wording_gets_its_class_and_reach() {
                 ScopeKind::Market,
             ),
             ("standardNCFamily has no quota left.", Class::Quota, ScopeKind::Quota),
+            ("You cannot create more than 10 disks.", Class::Quota, ScopeKind::Group),
+            ("The pool exceeds the addresses available.", Class::Network, ScopeKind::Subnet),
             ("PublicIPCountLimitReached", Class::Quota, ScopeKind::Group),
             ("Subnet nodes has not enough free addresses.", Class::Network, ScopeKind::Subnet),
             ("VMExtensionError: apt said 'too many requests'", Class::Config, ScopeKind::Group),
