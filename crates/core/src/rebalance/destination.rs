@@ -1,38 +1,57 @@
 //! Where a pod may be moved to, as an affinity for its placeholder and as a test of a node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
+use super::groups::GroupInfo;
 use super::snapshot::{ClusterSnapshot, NamedPod, NodeInfo};
 use crate::model::{
     Affinity, CapacityType, DrainReason, HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, LabelSelector,
     Requirement, ZONE_LABEL,
 };
 
+/// What the placeholders of one node's pods require, beside their own affinities. Most pods come to
+/// the same, and share it.
+pub(super) struct Destinations<'c, 'a> {
+    cluster: &'c ClusterSnapshot<'a>,
+    from: usize,
+    reason: DrainReason,
+    market: Affinity,
+    shared: HashMap<Vec<Requirement>, Arc<Affinity>>,
+}
+
+impl<'a> Destinations<'_, 'a> {
+    pub fn of(&mut self, pod: NamedPod<'a>) -> Arc<Affinity> {
+        let Self { cluster, from, reason, .. } = *self;
+        let kept = cluster.kept_labels(&cluster.nodes[from], reason, pod);
+        let mut own: Vec<_> = kept.map(|(key, value)| Requirement::equals(key, value)).collect();
+        // A consolidation's placeholder names its node.
+        if reason != DrainReason::Consolidate {
+            own.extend(cluster.host_requirements(from, reason, pod));
+        }
+        let shared = self.shared.entry(own).or_insert_with_key(|own| {
+            Arc::new(self.market.and(&Affinity(vec![LabelSelector(own.clone())])))
+        });
+        let volumes = cluster.inventory.volumes_of(pod.0, pod.1).flatten();
+        volumes.fold(Arc::clone(shared), |all, volume| Arc::new(all.and(volume)))
+    }
+}
+
 impl<'a> ClusterSnapshot<'a> {
-    /// What its placeholder requires, beside the pod's own affinity.
-    pub fn destination(&self, from: usize, reason: DrainReason, pod: NamedPod<'a>) -> Affinity {
+    pub fn destinations(&self, from: usize, reason: DrainReason) -> Destinations<'_, 'a> {
         let node = &self.nodes[from];
-        let kept =
-            self.kept_labels(node, reason, pod).map(|(key, value)| Requirement::equals(key, value));
-        let mut all: Vec<_> = kept.collect();
         let market = match reason {
             DrainReason::Consolidate => Affinity::default(),
             DrainReason::Interruption => self.beyond_pool_of(node),
             DrainReason::Return | DrainReason::Recommendation => {
                 let avoided = self.targets(node).avoided.clone();
-                all.extend(
-                    (!avoided.is_empty())
-                        .then(|| Requirement::new(INSTANCE_TYPE_LABEL, "NotIn", avoided)),
-                );
+                let others = (!avoided.is_empty())
+                    .then(|| Requirement::new(INSTANCE_TYPE_LABEL, "NotIn", avoided));
                 Affinity::any_of(&self.settings.rebalance.spot_labels)
+                    .and(&Affinity(vec![LabelSelector(others.into_iter().collect())]))
             }
         };
-        // A consolidation's placeholder names its node.
-        if reason != DrainReason::Consolidate {
-            all.extend(self.host_requirements(from, reason, pod));
-        }
-        let volumes = self.inventory.volumes_of(pod.0, pod.1).flatten();
-        volumes.fold(market.and(&Affinity(vec![LabelSelector(all)])), |all, volume| all.and(volume))
+        Destinations { cluster: self, from, reason, market, shared: HashMap::new() }
     }
 
     /// Whether a consolidation keeps the pod in its zone, and the other pods let it be there.
@@ -70,8 +89,11 @@ impl<'a> ClusterSnapshot<'a> {
             DrainReason::Consolidate => true,
             // Cluster-autoscaler can't ask a group of several zones for one of them.
             DrainReason::Return | DrainReason::Recommendation => {
-                node.zone.is_some()
-                    && !self.spot_in_zone(node, pod).any(|spot| spot.group.zones.len() > 1)
+                let is_wide = |spot: &GroupInfo| spot.group.zones.len() > 1;
+                // The first test is only a quick way out of the second.
+                let may_stray = self.groups.groups.iter().any(is_wide)
+                    && self.spot_in_zone(node, pod).any(is_wide);
+                node.zone.is_some() && !may_stray
             }
         };
         keys.extend(keeps_zone.then_some(ZONE_LABEL));

@@ -98,13 +98,14 @@ impl<'a> Planner<'a> {
             pods.iter().map(|pod| (*pod, None)).collect()
         };
         let cluster = &self.cluster;
+        let mut destinations = cluster.destinations(at, reason);
         let reservation = |(named @ (_, pod), host): (NamedPod<'a>, Option<usize>)| {
             let (is, shuns) = cluster.neighbours.tokens(named);
             Reservation {
                 node: cluster.nodes[at].name.clone(),
                 pod: pod.key,
                 spec: pod.spec.clone(),
-                also: cluster.destination(at, reason, named),
+                also: destinations.of(named),
                 host: host.map(|at| cluster.nodes[at].name.clone()),
                 owner: pod.owner.as_ref().map(|owner| owner.key),
                 is,

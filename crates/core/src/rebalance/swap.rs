@@ -153,7 +153,8 @@ impl<'a> ClusterSnapshot<'a> {
             pod: key(large, nth),
             spec: Arc::new(spec),
             also: Affinity::any_of(&self.settings.rebalance.spot_labels)
-                .and(&Affinity(vec![LabelSelector(required)])),
+                .and(&Affinity(vec![LabelSelector(required)]))
+                .into(),
             host: None,
             owner: None,
             is: Vec::new(),

@@ -47,7 +47,7 @@ pub struct Reservation {
     pub pod: PodKey,
     pub spec: Arc<SchedulingSpec>,
     /// Beside the pod's own affinity.
-    pub also: Affinity,
+    pub also: Arc<Affinity>,
     pub host: Option<NodeName>,
     /// Placeholders of one owner would rather be on different nodes.
     pub owner: Option<PodKey>,
