@@ -103,11 +103,11 @@ async fn pods_that_must_keep_apart_get_room_on_nodes_of_their_own() {
     let unbound = |stage: &Stage| {
         stage.kubelets.placeholders().filter(|pod| pod["spec"]["nodeName"].is_null()).count()
     };
-    stage
-        .until("one of each has room", |stage| {
-            unbound(stage) == 3 && stage.kubelets.placeholders().count() <= 6
-        })
-        .await;
+    // Until these have arrived, the others' placeholders can bind beside them and are made anew.
+    for app in ["cache", "edge", "auth"] {
+        stage.until_serving("spot", app, 1).await;
+    }
+    stage.until("the others wait for room", |stage| unbound(stage) == 3).await;
     stage.stays("the others get none beside them", |stage| unbound(stage) == 3).await;
     stage.grow("spot", 1).await;
     for app in ["cache", "edge", "auth"] {
