@@ -103,12 +103,10 @@ async fn pods_that_must_keep_apart_get_room_on_nodes_of_their_own() {
     let unbound = |stage: &Stage| {
         stage.kubelets.placeholders().filter(|pod| pod["spec"]["nodeName"].is_null()).count()
     };
-    // Until these have arrived, the others' placeholders can bind beside them and are made anew.
-    for app in ["cache", "edge", "auth"] {
-        stage.until_serving("spot", app, 1).await;
-    }
-    stage.until("the others wait for room", |stage| unbound(stage) == 3).await;
-    stage.stays("the others get none beside them", |stage| unbound(stage) == 3).await;
+    stage.until("one of each waits for room", |stage| unbound(stage) == 3).await;
+    // If the first three are one node's, they move meanwhile, and placeholders come and go.
+    let bound = |stage: &Stage| stage.kubelets.placeholders().count() - unbound(stage);
+    stage.stays("no two of a kind have room on one node", |stage| bound(stage) <= 3).await;
     stage.grow("spot", 1).await;
     for app in ["cache", "edge", "auth"] {
         stage.until_serving("spot", app, 2).await;
