@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::pools::Pools;
-use super::pricing::{Basis, NodePrice, Pricer};
+use super::pricing::{NodePrice, Pricer};
 use super::search::{Search, Searches};
 use super::{Demotion, Picker, Prepaid, Ranked};
 use crate::model::{Candidate, CapacityType, ScaleUpRequest, Size, TimestampExt};
@@ -148,14 +148,13 @@ impl Picker<'_> {
 
 /// A guess that is too low buys the wrong machine for as long as it runs, so it errs high.
 fn raise_guesses(offers: &mut [Offer<'_>]) {
-    let is_guess = |offer: &Offer<'_>| offer.price.basis == Basis::Estimated;
     let per_work = |offer: &Offer<'_>| f64::from(offer.candidate.nodes) / offer.work;
-    let quotes = offers.iter().filter(|offer| !is_guess(offer));
+    let quotes = offers.iter().filter(|offer| !offer.price.is_guess());
     let quotes = quotes
         .map(|offer| (offer.spot_nodes > 0, offer.size, offer.price.hourly * per_work(offer)));
     let quotes: Vec<_> = quotes.collect();
     for guess in
-        offers.iter_mut().filter(|offer| is_guess(offer) && !offer.candidate.pods.is_empty())
+        offers.iter_mut().filter(|offer| offer.price.is_guess() && !offer.candidate.pods.is_empty())
     {
         let alike = quotes.iter().filter(|(spot, size, _)| {
             *spot == (guess.spot_nodes > 0)

@@ -24,6 +24,12 @@ pub struct NodePrice {
     pub read_at: Option<Timestamp>,
 }
 
+impl NodePrice {
+    pub(super) fn is_guess(self) -> bool {
+        self.basis == Basis::Estimated
+    }
+}
+
 /// From the firmest to the weakest. A blend takes the weakest of its parts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

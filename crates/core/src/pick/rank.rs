@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::search::{Budget, Searches};
-use super::{Basis, Demotion, Picker, Ranked};
+use super::{Demotion, Picker, Ranked};
 use crate::model::{Candidate, NodeGroup, PodSet, ScaleUpRequest};
 use crate::state::State;
 
@@ -37,10 +37,7 @@ impl Picker<'_> {
 
         if ranking.iter().any(|option| option.is_eligible() && option.is_spot()) {
             for option in ranking.iter_mut().filter(|option| option.is_eligible()) {
-                if !option.is_spot()
-                    && !option.is_prepaid()
-                    && option.price.basis == Basis::Estimated
-                {
+                if !option.is_spot() && !option.is_prepaid() && option.price.is_guess() {
                     option.demotion = Some(Demotion::Unpriced);
                 }
             }

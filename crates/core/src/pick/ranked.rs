@@ -6,7 +6,7 @@ use displaydoc::Display;
 use jiff::Timestamp;
 use strum::{IntoStaticStr, VariantNames};
 
-use super::{Basis, Evidence, GroupHealth, NodePrice};
+use super::{Evidence, GroupHealth, NodePrice};
 use crate::model::{GroupId, PodSet};
 use crate::settings::Settings;
 
@@ -135,8 +135,7 @@ impl Ranked {
 
     /// Whether only their costs tell them apart. A guess is never as good as a quote.
     pub(super) fn is_like(&self, best: &Self) -> bool {
-        let is_guess = |option: &Self| option.price.basis == Basis::Estimated;
-        self.standing() == best.standing() && (is_guess(best) || !is_guess(self))
+        self.standing() == best.standing() && (best.price.is_guess() || !self.price.is_guess())
     }
 
     /// Whether it is close enough to a better one that another expander may as well choose.

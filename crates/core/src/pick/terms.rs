@@ -1,6 +1,6 @@
 //! What went into an option's place, in an operator's words.
 
-use super::{Basis, Ranked, Share};
+use super::{Ranked, Share};
 use crate::model::counted;
 
 /// A smaller fraction would be shown as 0%.
@@ -9,7 +9,8 @@ const WORTH_SAYING: f64 = 0.005;
 impl Ranked {
     pub fn terms(&self) -> Vec<String> {
         let terms = [
-            (self.price.basis == Basis::Estimated)
+            self.price
+                .is_guess()
                 .then(|| "its price is a guess, and is kept above any quote for like nodes".into()),
             self.prepaid(),
             self.evidence

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
-use super::*;
 use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, request, spot};
 use crate::model::{CapacityType, HourlyPrice, Purchase};
+use crate::pick::Basis;
 use crate::settings::{Adjustment, Pattern, PriceRule, Selector, Tier};
 
 fn groups(pattern: &str) -> Selector {
