@@ -6,6 +6,8 @@ rules:
   - { apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, watch] }
   - { apiGroups: [cluster.x-k8s.io], resources: [machinedeployments, machinesets, machinepools], verbs: [list] }
   - { apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [list] }
+  # Optional. The GCP provider tells why a launch failed only in an Event.
+  - { apiGroups: [""], resources: [events], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -31,6 +31,11 @@ pub struct Handover {
     pub reason: String,
 }
 
+impl Handover {
+    /// The rule where we raise nothing.
+    pub const WITHDRAWS: &str = "withdraws";
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Group {
     pub id: GroupId,
@@ -69,8 +74,18 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
         .filter_map(|ranked| Some(group(state.groups.get(&ranked.group)?, ranked, picker)));
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by(|a, b| a.id.cmp(&b.id));
-    let (mode, rule) = (engine.settings().handover_mode(), RaiseRule::under(&state.autoscaler));
-    let handover = Handover { mode, rule: <&str>::from(rule).into(), reason: rule.to_string() };
+    let (settings, rule) = (engine.settings(), RaiseRule::under(&state.autoscaler));
+    let handover = if settings.handover.withdraws {
+        let reason =
+            "hand-over withdraws failed Machines, so that cluster-autoscaler asks again".into();
+        Handover { mode: settings.withdrawal_mode(), rule: Handover::WITHDRAWS.into(), reason }
+    } else {
+        Handover {
+            mode: settings.handover_mode(),
+            rule: <&str>::from(rule).into(),
+            reason: rule.to_string(),
+        }
+    };
     let commitments = picker.prepaid(|size| size.live).usage().cloned().collect();
     Status { groups, problems, commitments, handover, plan: engine.rebalance().map(nodes::view) }
 }

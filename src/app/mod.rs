@@ -24,7 +24,7 @@ use crate::controllers::holds::Holds;
 use crate::controllers::rebalance::Rebalancer;
 use crate::controllers::{
     Poller, autoscaler, availability, certificates, events, groups, handover, interruptions, nodes,
-    persist, reservations,
+    persist, reservations, withdrawal,
 };
 use crate::kube::Cluster;
 use crate::store::{CertificateSource, Certificates, StateFile, Store};
@@ -108,6 +108,7 @@ impl Sidecar {
             sidecar.spawn(availability::run(Arc::clone(&poller)));
             sidecar.spawn(reservations::run(Arc::clone(&poller)));
             sidecar.spawn(handover::run(poller, holds.clone()));
+            sidecar.spawn(withdrawal::run(Arc::clone(&cloud), shared()));
             sidecar.spawn(interruptions::run(cloud, shared()));
         } else {
             sidecar.spawn(groups::infer(shared()));

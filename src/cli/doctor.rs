@@ -14,6 +14,7 @@ use tracing::Level as LogLevel;
 
 use super::inspect::wrapped;
 use crate::app::connect;
+use crate::cloud::Cloud;
 use crate::config;
 use crate::config::{CloudName, LogFlags, LogFormat, ServeFlags, Switches};
 use crate::controllers::{Poller, autoscaler, groups};
@@ -25,7 +26,17 @@ const WHEN_THROTTLED: &str = "run this again; if it lasts, lengthen polling.grou
 const WHEN_UNREACHABLE: &str = "check the credentials, the region or cluster, and the route to it";
 
 /// The permissions that we can do without, each with what is lost and how to get it.
-const OPTIONAL: [(&str, &str, &str); 2] = [
+const OPTIONAL: [(&str, &str, &str); 4] = [
+    (
+        "Microsoft.Compute/skus/read",
+        "we may not read the sizes of machine types, so we guess them from their names",
+        "if you publish, or have commitments or limits in vCPUs, allow Microsoft.Compute/skus/read on the subscription",
+    ),
+    (
+        "events:list",
+        "we may not list Events beside the Machines, so we can't see why a GCPMachine fails",
+        "allow it, as deploy/cluster-api/rbac.yaml does",
+    ),
     (
         "ssm:GetParameters",
         "an image is given as an SSM parameter that we may not read, so it is priced as Linux",
@@ -168,6 +179,7 @@ impl Examination<'_> {
             line.and_then(CommandLine::maxima).unwrap_or_default().into_keys().collect();
         match cloud {
             Some(cloud) => {
+                self.withdrawals(&*cloud).await;
                 groups::read_once(Poller::new(cloud, Arc::clone(&self.store)).into(), &named).await;
             }
             None => self.store.update(|engine| engine.infer_groups(&named, Timestamp::now())),
@@ -198,6 +210,23 @@ impl Examination<'_> {
         }
         self.findings
             .extend(self.store.read(|engine| doctor::groups(engine.picker(Timestamp::now()))));
+    }
+
+    async fn withdrawals(&mut self, cloud: &dyn Cloud) {
+        let withdraws = self.store.read(|engine| engine.settings().handover.withdraws);
+        let Some(withdrawer) = cloud.withdrawer().filter(|_| withdraws) else { return };
+        let (check, forbidden) = (Check("handover"), withdrawer.forbidden().await);
+        self.findings.push(if forbidden.is_empty() {
+            check.ok("failed Machines may be withdrawn")
+        } else {
+            check.warning(
+                format!(
+                    "may not {}, so failed Machines wait for cluster-autoscaler's time-out",
+                    forbidden.join(" or ")
+                ),
+                "apply rbac-handover.yaml, from deploy/cluster-api or deploy/gardener",
+            )
+        });
     }
 
     async fn cluster(&mut self, cluster: &Cluster) {

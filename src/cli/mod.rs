@@ -23,7 +23,7 @@ use clap_complete::Shell;
 use jiff::Timestamp;
 
 use crate::app;
-use crate::config::{ClusterFlags, StateDir};
+use crate::config::StateDir;
 use crate::store::{CertificateSource, Certificates};
 
 #[derive(Debug, Parser)]
@@ -40,7 +40,7 @@ enum Command {
     /// End a running server's backoff on a group, once you have mended its cause
     Clear(clear::Clear),
     /// Undo what a stopped server has left in the cluster
-    Uninstall(ClusterFlags),
+    Uninstall(uninstall::Uninstall),
     /// Watch a spot outage play out on a simulated cloud; needs no account and no cluster
     Demo,
     /// Compare policies on spot traces or a scenario: what each would cost, and how long pods wait

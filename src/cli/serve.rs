@@ -55,8 +55,10 @@ impl Serve {
 
         let connected = cloud.is_some() && cluster.is_some();
         let switches = switches.filter(|_| connected).unwrap_or(Switches::UNCONFIGURED);
-        if flags.handover && !flags.cloud.has_handover() {
-            info!("--handover changes nothing on this cloud: it is for AWS and Azure");
+        if flags.handover && flags.cloud.handover(flags.publishing.publish).is_none() {
+            info!(
+                "--handover changes nothing here: it is for Gardener and Cluster API, and for AWS and Azure without --publish"
+            );
         }
         let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
         store.update(|engine| {

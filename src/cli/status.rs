@@ -7,7 +7,7 @@ use spot_expander_core::rebalance::Floor;
 use spot_expander_core::settings::HandoverMode;
 
 use super::inspect::{ago, table, wrapped};
-use crate::admin::groups::{Group, Status};
+use crate::admin::groups::{Group, Handover, Status};
 use crate::admin::nodes::Plan;
 
 pub const ROUTE: &str = "/v1/groups";
@@ -32,6 +32,8 @@ pub fn render(status: Status, now: Timestamp) -> Vec<String> {
         lines.push(String::new());
         let dry_run = if handover.mode == HandoverMode::DryRun { "dry run: " } else { "" };
         lines.extend(wrapped("", &format!("{dry_run}{}", handover.reason)));
+    }
+    if handover.mode != HandoverMode::Off && handover.rule != Handover::WITHDRAWS {
         let by_size = groups.iter().filter(|group| !group.launches_directly);
         let by_size: Vec<_> = by_size.map(|group| group.id.to_string()).collect();
         lines.extend(wrapped(

@@ -24,10 +24,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use spot_expander_core::handover::Raise;
+use spot_expander_core::handover::{Raise, Step};
 use spot_expander_core::model::{
-    CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, Launched, NodeGroup, Os,
-    PriceKey, Reservation, Zone,
+    CapacityType, GroupId, HourlyPrice, InstanceType, LaunchFailure, Launched, MachineDeployment,
+    NodeGroup, Os, PriceKey, Reservation, Zone,
 };
 use spot_expander_core::settings::WritePermit;
 
@@ -86,6 +86,11 @@ pub trait Cloud: Send + Sync {
         None
     }
 
+    /// `None` unless its API names each machine that was asked for.
+    fn withdrawer(&self) -> Option<&dyn Withdrawer> {
+        None
+    }
+
     /// Where its notices of interruption come, if an operator has set that up.
     fn queue(&self) -> Option<&dyn Queue> {
         None
@@ -117,6 +122,21 @@ pub enum Warning {
 pub trait Scaler: Send + Sync {
     /// The only write to a group. It is sent once, and any outcome but `Failed` must be certain.
     async fn raise(&self, raise: &Raise) -> ApiResult<Launched>;
+}
+
+#[async_trait]
+pub trait Withdrawer: Send + Sync {
+    /// The groups that have a Machine with our mark, from memory.
+    fn marked(&self) -> Vec<GroupId>;
+
+    /// As it is now, and from no cache. `None` for a machine pool.
+    async fn deployment(&self, group: &GroupId) -> ApiResult<Option<MachineDeployment>>;
+
+    /// The replicas are lowered only if the deployment is still as it was read.
+    async fn write(&self, to: &MachineDeployment, step: &Step, _: WritePermit) -> ApiResult<()>;
+
+    /// The writes that our role lacks, as far as the API server will say.
+    async fn forbidden(&self) -> Vec<String>;
 }
 
 pub type Wanted = BTreeSet<(Os, InstanceType)>;

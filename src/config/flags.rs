@@ -31,9 +31,21 @@ impl CloudName {
             Self::Gardener | Self::ClusterApi | Self::None => Provider::Other,
         }
     }
-    pub fn has_handover(self) -> bool {
-        matches!(self, Self::Aws | Self::Azure)
+
+    /// How `--handover` fails over here, if it can.
+    pub fn handover(self, publishing: bool) -> Option<Handover> {
+        match self {
+            Self::Aws | Self::Azure if !publishing => Some(Handover::Raising),
+            Self::Gardener | Self::ClusterApi => Some(Handover::Withdrawing),
+            _ => None,
+        }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handover {
+    Raising,
+    Withdrawing,
 }
 
 #[derive(Debug, Args)]
@@ -137,9 +149,11 @@ pub struct ServeFlags {
     #[arg(long, conflicts_with = "kubeconfig")]
     pub no_cluster: bool,
 
-    /// When a scale-up fails, raise the next best group at once. This writes to the cloud
+    /// When a scale-up fails, raise the next best group at once; on Gardener and Cluster API, take
+    /// the failed Machines back. This writes to the cloud
     #[arg(long)]
     pub handover: bool,
+
     /// Allow --handover on a --listen address that others can reach. They can then buy nodes
     #[arg(long)]
     allow_remote_handover: bool,
@@ -178,14 +192,16 @@ pub struct ExposedHandover(SocketAddr);
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
     pub writes: WriteMode,
-    pub handover: bool,
+    pub handover: Option<Handover>,
 }
 
 impl Switches {
-    pub const UNCONFIGURED: Self = Self { writes: WriteMode::Unconfigured, handover: false };
+    pub const UNCONFIGURED: Self = Self { writes: WriteMode::Unconfigured, handover: None };
 
     pub fn over(self, mut settings: Settings) -> Settings {
-        (settings.writes, settings.handover.enabled) = (self.writes, self.handover);
+        settings.writes = self.writes;
+        settings.handover.enabled = self.handover == Some(Handover::Raising);
+        settings.handover.withdraws = self.handover == Some(Handover::Withdrawing);
         settings
     }
 }
@@ -194,11 +210,11 @@ impl ServeFlags {
     pub fn switches(&self) -> Result<Switches, ExposedHandover> {
         let exposed = !self.listen.ip().is_loopback() && !self.allow_remote_handover;
         let writes = if self.observe { WriteMode::Observe } else { WriteMode::Live };
-        let handover = self.handover && !self.publishing.publish;
-        if handover && exposed && !self.observe {
+        let handover = self.cloud.handover(self.publishing.publish).filter(|_| self.handover);
+        if handover == Some(Handover::Raising) && exposed && !self.observe {
             return Err(ExposedHandover(self.listen));
         }
-        Ok(Switches { writes, handover: handover && self.cloud.has_handover() })
+        Ok(Switches { writes, handover })
     }
 
     /// As a sidecar we share its pod, whose name is our host name.

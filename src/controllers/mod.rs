@@ -18,5 +18,6 @@ mod rate_limiter;
 pub mod rebalance;
 pub mod reload;
 pub mod reservations;
+pub mod withdrawal;
 
 pub use poller::Poller;

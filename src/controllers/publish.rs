@@ -49,6 +49,9 @@ impl Publisher {
         found: &PriorityConfigMap,
         last: &mut Option<Published>,
     ) -> Result<(), String> {
+        if found.is_foreign() && self.store.permit().is_some() {
+            self.store.update(|engine| engine.published_last([].into()));
+        }
         let writer = self.store.permit().map(|permit| self.cluster.writer(permit));
         let observing = writer.is_none();
         if found.is_foreign() && !self.take_over && !observing {
@@ -81,6 +84,7 @@ impl Publisher {
             }
             Some(_) => {}
         }
+        self.store.update(|engine| engine.published_last(order.excluded()));
         *last = Some(Published { order, at: Instant::now() });
         Ok(())
     }

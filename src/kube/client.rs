@@ -14,7 +14,7 @@ use spot_expander_core::model::CallOutcome;
 use spot_expander_core::settings::WritePermit;
 
 use super::node_cache::NodeCache;
-use crate::telemetry::{ApiHealth, Fault};
+use crate::telemetry::{ApiHealth, ApiResult, Fault};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -100,18 +100,31 @@ impl Writer {
         action: &'static str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Option<Option<T>> {
-        let lost = |code| {
-            code == 409
-                || code == 404 && action != "pods:create"
-                || code == 429 && action == "pods/eviction:create"
-        };
-        let call = async {
-            match call.await {
-                Err(kube::Error::Api(status)) if lost(status.code) => Ok(None),
-                answer => answer.map(Some),
-            }
-        };
-        self.call(action, TIMEOUT, call).await
+        self.call(action, TIMEOUT, raced(action, call)).await
+    }
+
+    /// The same under a permission that we can do without.
+    pub async fn attempt_optional<T>(
+        &self,
+        action: &'static str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> ApiResult<Option<T>> {
+        self.health.record_optional(action, within(TIMEOUT, raced(action, call)).await)
+    }
+}
+
+async fn raced<T>(
+    action: &str,
+    call: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<Option<T>> {
+    let lost = |code| {
+        code == 409
+            || code == 404 && action != "pods:create"
+            || code == 429 && action == "pods/eviction:create"
+    };
+    match call.await {
+        Err(kube::Error::Api(status)) if lost(status.code) => Ok(None),
+        answer => answer.map(Some),
     }
 }
 

@@ -88,6 +88,7 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
             max: count(group.max_size()),
             weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
         },
+        absorbs_losses: false,
         retiring: group
             .instances()
             .iter()

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+
 use serde_json::Value;
 use spot_expander_core::model::{FailureClass, GroupId, LaunchFailure, TimestampExt};
 
@@ -17,19 +17,11 @@ const ACTION: &str = "Microsoft.Insights/eventtypes/values/read";
 /// Events show up to twenty minutes late, so the time before our start is read more than once.
 const LATEST: Duration = Duration::from_mins(25);
 const READ_EVERY: Duration = Duration::from_mins(5);
-const MAX_PAGES: usize = 20;
 
 pub struct ActivityLog {
     started: Timestamp,
     /// With the scale set's name.
     failures: Cached<Vec<(String, LaunchFailure)>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    value: Vec<Value>,
-    next_link: Option<String>,
 }
 
 impl ActivityLog {
@@ -61,30 +53,17 @@ impl ActivityLog {
             self.started, api.resource_group
         );
         let select = "eventTimestamp,operationName,status,resourceId,properties";
-        let first = api
-            .side
-            .client
-            .get(api.url("providers/Microsoft.Insights/eventtypes/management/values"));
-        let mut next = Some(first.query(&[
-            ("api-version", "2015-04-01"),
-            ("$filter", &filter),
-            ("$select", select),
-        ]));
-        let mut failures = Vec::new();
-        for _ in 0..MAX_PAGES {
-            let Some(request) = next.take() else { break };
-            let page: Page = api.call(ACTION, request).await?;
-            failures.extend(page.value.iter().filter_map(failure));
-            let link = page.next_link.filter(|link| !link.is_empty());
-            next = link.map(|link| api.side.client.get(link));
-        }
-        Ok(failures)
+        let query = [("api-version", "2015-04-01"), ("$filter", &filter), ("$select", select)];
+        let events = api.pages("providers/Microsoft.Insights/eventtypes/management/values", &query);
+        Ok(api.check(ACTION, events.await)?.iter().filter_map(failure).collect())
     }
 }
 
 fn failure(event: &Value) -> Option<(String, LaunchFailure)> {
-    let operation = event["operationName"]["value"].as_str()?;
-    if event["status"]["value"] != "Failed" || !operation.eq_ignore_ascii_case(super::WRITE) {
+    let operation = event["operationName"]["value"].as_str()?.to_lowercase();
+    let launches =
+        operation.eq_ignore_ascii_case(super::WRITE) || operation.ends_with("/start/action");
+    if event["status"]["value"] != "Failed" || !launches {
         return None;
     }
     let status: Value =
@@ -95,7 +74,36 @@ fn failure(event: &Value) -> Option<(String, LaunchFailure)> {
     let at = event["eventTimestamp"].as_str()?.parse().ok()?;
     let failure =
         launch_failure(at, cause["code"].as_str()?, cause["message"].as_str().unwrap_or_default());
-    let name = event["resourceId"].as_str()?.rsplit('/').next()?;
+    let mut path = event["resourceId"].as_str()?.split('/');
+    path.find(|part| part.eq_ignore_ascii_case("virtualMachineScaleSets"))?;
+    let name = path.next()?;
     // A write is not always a resize, so one that we can't read is no evidence.
     (failure.diagnosis.class != FailureClass::Unknown).then(|| (name.to_owned(), failure))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn failed_restarts_count_for_their_set_and_other_operations_do_not() {
+        let error = json!({"error": {"code": "AllocationFailed", "message": "No room."}});
+        for (operation, resource, set) in [
+            ("write", "spot", Some("spot")),
+            ("start/action", "spot", Some("spot")),
+            ("virtualMachines/start/action", "spot/virtualMachines/3", Some("spot")),
+            ("delete/action", "spot", None),
+        ] {
+            let event = json!({
+                "eventTimestamp": "2026-01-01T00:00:00Z",
+                "operationName": {"value": format!("Microsoft.Compute/virtualMachineScaleSets/{operation}")},
+                "status": {"value": "Failed"},
+                "resourceId": format!("/providers/Microsoft.Compute/virtualMachineScaleSets/{resource}"),
+                "properties": {"statusMessage": error.to_string()},
+            });
+            assert_eq!(failure(&event).unzip().0.as_deref(), set, "{operation}");
+        }
+    }
 }

@@ -9,20 +9,30 @@ use azure_core_legacy::{
 };
 use azure_mgmt_compute::models::VirtualMachineScaleSet;
 use futures::StreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use spot_expander_core::model::CallOutcome;
 
 use super::environment::Environment;
 use super::http::{Lane, Tokens};
 use crate::cloud::{SetupError, with_causes};
-use crate::telemetry::{ApiHealth, ApiResult};
+use crate::telemetry::{ApiHealth, ApiResult, Fault};
 
 pub const READ: &str = "Microsoft.Compute/virtualMachineScaleSets/read";
+const MAX_PAGES: usize = 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<T> {
+    value: Vec<T>,
+    next_link: Option<String>,
+}
 
 pub struct Api {
     pub subscription: String,
     pub resource_group: String,
     pub compute: azure_mgmt_compute::Client,
-    /// For history and scores, whose throttling must not stop the reads that matter more.
+    /// For history, sizes and scores, whose throttling must not stop the reads that matter more.
     pub side: Lane,
     manager: Url,
     scope: String,
@@ -83,27 +93,59 @@ impl Api {
         url
     }
 
-    pub async fn call<T: serde::de::DeserializeOwned>(
+    pub async fn call<T: DeserializeOwned>(
         &self,
         action: &'static str,
         request: reqwest::RequestBuilder,
     ) -> ApiResult<T> {
-        let call = async {
-            let token = self.tokens.get_token(&[&self.scope]).await?;
-            self.side.json(request.bearer_auth(token.token.secret())).await
-        };
-        self.check(action, call.await)
+        self.check(action, self.send(request).await)
+    }
+
+    pub async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &[(&str, &str)],
+    ) -> legacy::Result<Vec<T>> {
+        let (mut all, mut next) =
+            (Vec::new(), Some(self.side.client.get(self.url(path)).query(query)));
+        for _ in 0..MAX_PAGES {
+            let Some(request) = next.take() else { break };
+            let page: Page<T> = self.send(request).await?;
+            all.extend(page.value);
+            next = page
+                .next_link
+                .filter(|link| !link.is_empty())
+                .map(|link| self.side.client.get(link));
+        }
+        Ok(all)
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> legacy::Result<T> {
+        let token = self.tokens.get_token(&[&self.scope]).await?;
+        self.side.json(request.bearer_auth(token.token.secret())).await
     }
 
     pub fn check<T>(&self, action: &'static str, result: legacy::Result<T>) -> ApiResult<T> {
-        let read = |error: legacy::Error| {
-            let status = if let ErrorKind::HttpResponse { status, .. } = error.kind() {
-                Some(u16::from(*status))
-            } else {
-                None
-            };
-            (CallOutcome::of_status(status), with_causes(&error))
-        };
-        self.health.record(action, result.map_err(read))
+        self.health.record(action, result.map_err(|error| fault(&error)))
     }
+
+    pub fn check_optional<T>(
+        &self,
+        action: &'static str,
+        result: legacy::Result<T>,
+    ) -> ApiResult<T> {
+        self.health.record_optional(action, result.map_err(|error| fault(&error)))
+    }
+}
+
+fn fault(error: &legacy::Error) -> Fault {
+    let status = if let ErrorKind::HttpResponse { status, .. } = error.kind() {
+        Some(u16::from(*status))
+    } else {
+        None
+    };
+    (CallOutcome::of_status(status), with_causes(error))
 }

@@ -14,7 +14,7 @@ use spot_expander_core::model::{
 
 use super::machines::Machines;
 use super::scale_set::{capacity, location, provisioning_state, tag, zone};
-use crate::cloud::naming::azure::machine;
+use super::skus::Sizes;
 
 /// Azure's own limit, where neither a tag nor the spec gives one.
 const LARGEST: u32 = 1000;
@@ -25,6 +25,7 @@ pub fn translate(
     set: &ScaleSet,
     machines: Option<&Machines>,
     max: Option<u32>,
+    skus: &Sizes,
 ) -> NodeGroup {
     let (location, desired) = (location(set), capacity(set));
     let profile =
@@ -36,7 +37,7 @@ pub fn translate(
     let tags = set.resource.tags.iter().filter_map(|tags| tags.as_object()).flatten();
     NodeGroup {
         id,
-        launch: profile.and_then(|profile| launch(set, profile)).map(Arc::new),
+        launch: profile.and_then(|profile| launch(set, profile, skus)).map(Arc::new),
         zones,
         subnets: profile.and_then(subnet).into_iter().collect(),
         suspended: (provisioning_state(set) == Some("Deleting"))
@@ -44,6 +45,7 @@ pub fn translate(
         // Azure protects a machine only once it exists.
         protected: false,
         launches_directly: false,
+        absorbs_losses: true,
         retiring: Vec::new(),
         size: Size {
             desired,
@@ -59,7 +61,8 @@ pub fn translate(
     }
 }
 
-fn launch(set: &ScaleSet, profile: &Profile) -> Option<Launch> {
+fn launch(set: &ScaleSet, profile: &Profile, skus: &Sizes) -> Option<Launch> {
+    let machine = |size| skus.machine(size);
     let properties = set.properties.as_ref()?;
     let mix = properties.sku_profile.as_ref();
     let sizes = mix.iter().flat_map(|mix| &mix.vm_sizes);

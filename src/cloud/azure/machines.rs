@@ -18,7 +18,7 @@ const LIST_FLEXIBLE: &str = "Microsoft.Compute/virtualMachines/read";
 /// A set's own instance view may be read ten times a minute, by us and cluster-autoscaler together.
 const VIEW_EVERY: Duration = Duration::from_secs(14);
 const SAME_RESIZE: Duration = Duration::from_mins(1);
-/// A running machine that fails this long after its creation failed an update, not its launch.
+/// A machine that fails this long after its creation failed an update or a restart.
 const LONGEST_LAUNCH: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
@@ -74,23 +74,29 @@ pub async fn read(
         let running = has("PowerState/running") && !has("ProvisioningState/deleting");
         let created = vm.created.and_then(|second| Timestamp::from_second(second).ok());
         let failure = vm.statuses.iter().find_map(|status| failure(status, created));
-        match (running, &failure) {
-            (true, _) => machines.running.extend(vm.id.as_deref().map(provider_id)),
-            (false, Some(_)) => machines.failed += 1,
-            (false, None) => {
-                machines.stopped +=
-                    u32::from(has("PowerState/deallocated") || has("PowerState/stopped"));
-            }
-        }
+        let stopped = has("PowerState/deallocated") || has("PowerState/stopped");
         let at_launch = |one: &LaunchFailure| {
-            !running || created.is_none_or(|created| one.at.after(created) < LONGEST_LAUNCH)
+            created.is_none_or(|created| one.at.after(created) < LONGEST_LAUNCH)
         };
-        machines.failures.extend(failure.filter(at_launch).map(|mut failure| {
-            let zonal = is_zonal(&failure.message);
-            failure.diagnosis.zone =
-                vm.zone.as_ref().filter(|_| zonal).map(|number| scale_set::zone(&location, number));
-            failure
-        }));
+        if running {
+            machines.running.extend(vm.id.as_deref().map(provider_id));
+        } else if failure.as_ref().is_some_and(|one| at_launch(one) || !stopped) {
+            machines.failed += 1;
+        } else {
+            machines.stopped += u32::from(stopped);
+        }
+        // A restart that fails says as much about its pool as a launch does.
+        machines.failures.extend(failure.filter(|one| !running || at_launch(one)).map(
+            |mut failure| {
+                let zonal = is_zonal(&failure.message);
+                failure.diagnosis.zone = vm
+                    .zone
+                    .as_ref()
+                    .filter(|_| zonal)
+                    .map(|number| scale_set::zone(&location, number));
+                failure
+            },
+        ));
     }
     let state = scale_set::provisioning_state(set);
     let accounted = machines.running.len() as u32 + machines.stopped + machines.failed;

@@ -10,6 +10,7 @@ mod http;
 mod machines;
 mod prices;
 mod scale_set;
+mod skus;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use self::api::Api;
 use self::discovery::Discovery;
 use self::machines::Machines;
 use self::prices::RetailPrices;
+use self::skus::Skus;
 use super::{Cloud, Failures, Quotes, Scaler, SetupError, Wanted, variable};
 use crate::telemetry::{ApiError, ApiHealth, ApiResult};
 
@@ -36,6 +38,8 @@ const AT_ONCE: usize = 4;
 /// How long the machines of a set are taken as known: while it is whole and unchanged, and while not.
 const KEEP_SETTLED: Duration = Duration::from_mins(5);
 const KEEP_UNSETTLED: Duration = Duration::from_secs(4);
+/// Neither deallocating a machine nor starting it shows in the set itself.
+const KEEP_DEALLOCATING: Duration = Duration::from_secs(25);
 const WRITE: &str = "Microsoft.Compute/virtualMachineScaleSets/write";
 
 pub struct Azure {
@@ -45,6 +49,7 @@ pub struct Azure {
     sets: Mutex<HashMap<String, Seen>>,
     activity_log: ActivityLog,
     prices: RetailPrices,
+    skus: Skus,
 }
 
 #[derive(Clone)]
@@ -68,21 +73,22 @@ impl Azure {
             discovery,
             sets: Mutex::default(),
             activity_log: ActivityLog::new(),
+            skus: Skus::default(),
         })
     }
 
     /// One list serves every set, and spends none of the per-set limits that the autoscaler needs.
     async fn read(
         &self,
+        sets: Vec<VirtualMachineScaleSet>,
         id_of: impl Fn(&VirtualMachineScaleSet) -> Option<GroupId>,
-    ) -> ApiResult<Vec<NodeGroup>> {
-        let sets = self.api.scale_sets().await?;
+    ) -> Vec<NodeGroup> {
         self.sets.lock().retain(|name, _| {
             sets.iter().any(|set| scale_set::name(set).eq_ignore_ascii_case(name))
         });
         let wanted: Vec<_> = sets.into_iter().filter_map(|set| Some((id_of(&set)?, set))).collect();
         let groups = stream::iter(wanted).map(|(id, set)| self.group(id, set));
-        Ok(groups.buffered(AT_ONCE).collect().await)
+        groups.buffered(AT_ONCE).collect().await
     }
 
     async fn group(&self, id: GroupId, set: VirtualMachineScaleSet) -> NodeGroup {
@@ -104,11 +110,24 @@ impl Azure {
             // A passing error leaves this set's machines as they were, and other sets alone.
             let machines =
                 read.map(Arc::new).or_else(|error| previous.filter(|_| unsettled).ok_or(error));
-            let good_until = Instant::now() + if unsettled { KEEP_UNSETTLED } else { KEEP_SETTLED };
+            let keep = match &machines {
+                _ if unsettled => KEEP_UNSETTLED,
+                Ok(machines) if machines.stopped > 0 || scale_set::deallocates(&set) => {
+                    KEEP_DEALLOCATING
+                }
+                _ => KEEP_SETTLED,
+            };
+            let good_until = Instant::now() + keep;
             let (location, etag) = (scale_set::location(&set), set.etag.clone());
             Seen { location, etag, sku, machines, good_until }
         };
-        let group = groups::translate(id, &set, seen.machines.as_deref().ok(), self.discovery.max);
+        let group = groups::translate(
+            id,
+            &set,
+            seen.machines.as_deref().ok(),
+            self.discovery.max,
+            &self.skus.sizes(),
+        );
         self.sets.lock().insert(key, seen);
         group
     }
@@ -125,14 +144,20 @@ impl Cloud for Azure {
     }
 
     async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
-        self.read(|set| self.discovery.selects(set).then(|| scale_set::name(set).into())).await
+        let sets = self.api.scale_sets().await?;
+        if let Some(location) = sets.iter().map(scale_set::location).min() {
+            self.skus.read_if_due(&self.api, &location).await;
+        }
+        Ok(self
+            .read(sets, |set| self.discovery.selects(set).then(|| scale_set::name(set).into()))
+            .await)
     }
 
     async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
-        self.read(|set| {
+        let named = |set: &_| {
             ids.iter().find(|id| id.as_ref().eq_ignore_ascii_case(scale_set::name(set))).cloned()
-        })
-        .await
+        };
+        Ok(self.read(self.api.scale_sets().await?, named).await)
     }
 
     /// Instance views come with the machines, so this makes no call once the Activity Log is read.

@@ -1,6 +1,6 @@
 //! A scale set's fields.
 
-use azure_mgmt_compute::models::VirtualMachineScaleSet as ScaleSet;
+use azure_mgmt_compute::models::{EvictionPolicy, Priority, VirtualMachineScaleSet as ScaleSet};
 use spot_expander_core::model::Zone;
 
 pub fn name(set: &ScaleSet) -> &str {
@@ -21,6 +21,15 @@ pub fn capacity(set: &ScaleSet) -> u32 {
 
 pub fn provisioning_state(set: &ScaleSet) -> Option<&str> {
     set.properties.as_ref()?.provisioning_state.as_deref()
+}
+
+/// Whether an evicted machine stays in it, which is the default outside AKS.
+pub fn deallocates(set: &ScaleSet) -> bool {
+    let profile = set.properties.as_ref().and_then(|all| all.virtual_machine_profile.as_ref());
+    profile.is_some_and(|profile| {
+        matches!(profile.priority, Some(Priority::Spot | Priority::Low))
+            && profile.eviction_policy != Some(EvictionPolicy::Delete)
+    })
 }
 
 /// As Kubernetes labels it: `eastus-1`.

@@ -87,6 +87,7 @@ impl Groups {
             suspended: None,
             protected: false,
             launches_directly: false,
+            absorbs_losses: false,
             retiring: Vec::new(),
             // Only cluster-autoscaler has a maximum, and we never raise.
             size: Size { desired, live, max: desired, ..Size::default() },

@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams};
 use kube::discovery;
 use kube::discovery::ApiGroup;
 use parking_lot::Mutex;
-use spot_expander_core::model::{CallOutcome, GroupId};
+use serde_json::Value;
+use spot_expander_core::model::{CallOutcome, GroupId, Labels};
+use spot_expander_core::settings::WritePermit;
 
 use crate::cloud::cached::Cached;
 use crate::kube::{Cluster, within};
-use crate::telemetry::ApiResult;
+use crate::telemetry::{ApiError, ApiResult};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Providers are installed and upgraded while we run.
@@ -58,10 +61,64 @@ impl Api {
         Ok(self.resource(kind).await?.is_some())
     }
 
+    /// From the API server's cache, which may be behind.
     pub async fn list(&self, kind: Kind<'_>) -> ApiResult<Vec<DynamicObject>> {
-        // Version 0 is served from the API server's cache.
-        let (api, cached) = (self.of(kind).await?, ListParams::default().match_any());
-        Ok(self.cluster.health.record(kind.action, within(TIMEOUT, api.list(&cached)).await)?.items)
+        self.query(kind, ListParams::default().match_any()).await
+    }
+
+    pub async fn list_now(&self, kind: Kind<'_>, labels: &Labels) -> ApiResult<Vec<DynamicObject>> {
+        let selector = labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
+        self.query(kind, ListParams::default().labels_from(&selector)).await
+    }
+
+    /// Our role may list, and not get.
+    pub async fn named(&self, kind: Kind<'_>, name: &str) -> ApiResult<Option<DynamicObject>> {
+        Ok(self
+            .query(kind, ListParams::default().fields(&format!("metadata.name={name}")))
+            .await?
+            .pop())
+    }
+
+    /// About objects of this kind. Without the permission there are none.
+    pub async fn warnings(&self, kind: &str) -> ApiResult<Vec<Event>> {
+        let Cluster { client, namespace, health, .. } = &self.cluster;
+        let api = kube::Api::<Event>::namespaced(client.clone(), namespace);
+        let query =
+            ListParams::default().fields(&format!("involvedObject.kind={kind},type=Warning"));
+        match health.record_optional("events:list", within(TIMEOUT, api.list(&query)).await) {
+            Err(error) if error.outcome == CallOutcome::Denied => Ok(Vec::new()),
+            listed => Ok(listed?.items),
+        }
+    }
+
+    /// `path` is a name, perhaps with a subresource. Losing a race is nobody's fault.
+    pub async fn patch(
+        &self,
+        kind: Kind<'_>,
+        path: &str,
+        change: &Value,
+        permit: WritePermit,
+    ) -> ApiResult<()> {
+        let (api, params, change) =
+            (self.of(kind).await?, PatchParams::default(), Patch::Merge(change));
+        let call = async {
+            match path.split_once('/') {
+                Some((name, part)) => api.patch_subresource(part, name, &params, &change).await,
+                None => api.patch(path, &params, &change).await,
+            }
+        };
+        let done = self.cluster.writer(permit).attempt_optional(kind.action, call).await?;
+        let lost = || ApiError {
+            action: kind.action,
+            outcome: CallOutcome::Conflict,
+            message: "it had just changed".into(),
+        };
+        done.map(drop).ok_or_else(lost)
+    }
+
+    async fn query(&self, kind: Kind<'_>, query: ListParams) -> ApiResult<Vec<DynamicObject>> {
+        let api = self.of(kind).await?;
+        Ok(self.cluster.health.record(kind.action, within(TIMEOUT, api.list(&query)).await)?.items)
     }
 
     async fn resource(&self, kind: Kind<'_>) -> ApiResult<Option<ApiResource>> {

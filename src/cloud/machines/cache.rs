@@ -11,9 +11,10 @@ use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use spot_expander_core::model::{InstanceId, Labels, NodeGroup};
 
-use super::api::{Api, Kind};
+use super::api::Api;
+use super::infrastructure::{self, Reference};
 use super::objects::{Failure, Found, text};
-use super::{cluster_api, gardener};
+use super::{Flavour, cluster_api, marks};
 use crate::cloud::Failures;
 use crate::telemetry::{ApiError, ApiResult};
 
@@ -29,9 +30,30 @@ pub struct MachineCache {
 struct Contents {
     watched: bool,
     unreadable: Option<ApiError>,
-    /// By name, those that run.
-    running: HashMap<String, (Labels, InstanceId)>,
+    /// By name, those that are not being deleted.
+    machines: HashMap<String, Known>,
     failures: BTreeMap<(Timestamp, String), (Labels, Failure)>,
+}
+
+struct Known {
+    labels: Labels,
+    instance: Option<InstanceId>,
+    /// Until it has an instance.
+    infrastructure: Option<Reference>,
+    has_our_mark: bool,
+}
+
+impl Contents {
+    fn members<'a>(&'a self, of: &'a Found) -> impl Iterator<Item = (&'a String, &'a Known)> {
+        self.machines.iter().filter(|(_, machine)| of.selects(&machine.labels))
+    }
+
+    fn keep(&mut self, machine: String, labels: Labels, failure: Failure) {
+        self.failures.insert((failure.at, machine), (labels, failure));
+        if self.failures.len() > MAX_FAILURES {
+            self.failures.pop_first();
+        }
+    }
 }
 
 impl MachineCache {
@@ -40,8 +62,9 @@ impl MachineCache {
     }
 
     pub async fn watch(&self, api: &Api) {
-        let Ok(machines) = api.of(self.kind()).await else { return };
-        let mut events = api.cluster.watch_until_fault(machines, self.kind().action, "");
+        let Ok(machines) = api.of(self.flavour.machines()).await else { return };
+        let mut events =
+            api.cluster.watch_until_fault(machines, self.flavour.machines().action, "");
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             match event {
@@ -60,7 +83,7 @@ impl MachineCache {
 
     pub async fn list_unless_watched(&self, api: &Api) {
         if !self.state.lock().watched {
-            match api.list(self.kind()).await {
+            match api.list(self.flavour.machines()).await {
                 Ok(machines) => self.replace(&machines),
                 Err(error) => self.state.lock().unreadable = Some(error),
             }
@@ -70,39 +93,43 @@ impl MachineCache {
     /// Without its machines, a group is taken to be whole.
     pub fn staffed(&self, found: &Found) -> NodeGroup {
         let (state, mut group) = (self.state.lock(), found.group.clone());
-        let members = state.running.values().filter(|(labels, _)| found.selects(labels));
-        let machines: Option<Vec<_>> = match &found.own {
-            Some((instances, _)) => Some(instances.iter().collect()),
-            None => state.unreadable.is_none().then(|| members.map(|(_, id)| id).collect()),
+        let running = state.members(found).filter_map(|(_, machine)| machine.instance.clone());
+        group.instances = match &found.own {
+            Some((instances, _)) => Some(instances.iter().cloned().collect()),
+            None => state.unreadable.is_none().then(|| running.collect()),
         };
-        let as_on_node = |id: &InstanceId| match self.flavour {
-            Flavour::Gardener => gardener::as_on_node(found, id),
-            Flavour::ClusterApi => Some(id.clone()),
-        };
-        group.size.live = machines.as_ref().map_or(group.size.desired, |all| all.len() as u32);
-        group.instances = machines.and_then(|all| all.into_iter().map(as_on_node).collect());
+        group.size.live =
+            group.instances.as_ref().map_or(group.size.desired, |all| all.len() as u32);
         group
     }
 
-    pub fn failures(&self, found: &Found) -> ApiResult<Failures> {
-        let state = self.state.lock();
+    pub fn has_marks(&self, found: &Found) -> bool {
+        self.state.lock().members(found).any(|(_, machine)| machine.has_our_mark)
+    }
+
+    /// This makes calls only while a Cluster API Machine of the group has yet to launch.
+    pub async fn failures(&self, api: &Api, found: &Found) -> ApiResult<Failures> {
+        let waiting = |(name, machine): (&String, &Known)| {
+            Some((name.clone(), machine.infrastructure.clone()?))
+        };
+        let waiting: Vec<_> = self.state.lock().members(found).filter_map(waiting).collect();
+        let beneath = infrastructure::read(api, &found.selector, &waiting).await?;
+        let mut state = self.state.lock();
         state.unreadable.clone().map_or(Ok(()), Err)?;
+        for (name, failure) in
+            beneath.into_iter().filter_map(|(name, one)| Some((name, one.failure?)))
+        {
+            state.keep(name, found.selector.clone(), failure);
+        }
         let members = state.failures.values().filter(|(labels, _)| found.selects(labels));
         let all =
             members.map(|(_, failure)| failure).chain(found.own.iter().flat_map(|(_, own)| own));
         Ok(all.filter_map(|failure| failure.read(found)).collect())
     }
 
-    fn kind(&self) -> Kind<'static> {
-        match self.flavour {
-            Flavour::Gardener => gardener::MACHINES,
-            Flavour::ClusterApi => cluster_api::MACHINES,
-        }
-    }
-
     fn replace(&self, machines: &[DynamicObject]) {
         let mut state = self.state.lock();
-        state.running.clear();
+        state.machines.clear();
         state.unreadable = None;
         for machine in machines {
             self.note(&mut state, machine, true);
@@ -111,26 +138,20 @@ impl MachineCache {
 
     fn note(&self, state: &mut Contents, machine: &DynamicObject, exists: bool) {
         let (name, labels) = (machine.name_any(), machine.labels().clone());
-        let failure = match self.flavour {
-            Flavour::Gardener => gardener::failure(machine),
-            Flavour::ClusterApi => cluster_api::failure(machine),
-        };
-        let alive = exists && machine.metadata.deletion_timestamp.is_none();
-        match text(&machine.data, "/spec/providerID").filter(|_| alive) {
-            Some(id) => state
-                .running
-                .insert(name.clone(), (labels.clone(), id.to_lowercase().as_str().into())),
-            None => state.running.remove(&name),
-        };
-        state.failures.extend(failure.map(|failure| ((failure.at, name), (labels, failure))));
-        if state.failures.len() > MAX_FAILURES {
-            state.failures.pop_first();
+        if let Some(failure) = self.flavour.failure(machine) {
+            state.keep(name.clone(), labels.clone(), failure);
         }
+        if !exists || machine.metadata.deletion_timestamp.is_some() {
+            state.machines.remove(&name);
+            return;
+        }
+        let known = Known {
+            labels,
+            instance: text(&machine.data, "/spec/providerID")
+                .map(|id| id.to_lowercase().as_str().into()),
+            infrastructure: cluster_api::waiting(machine).map(|(_, reference)| reference),
+            has_our_mark: marks::withdrawing(machine).is_some(),
+        };
+        state.machines.insert(name, known);
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flavour {
-    Gardener,
-    ClusterApi,
 }

@@ -6,9 +6,12 @@ use std::collections::hash_map::Entry;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use spot_expander_core::model::{HourlyPrice, Labels, Launch, NodeGroup, Provider, Purchase, Size};
+use spot_expander_core::model::{
+    HourlyPrice, Labels, Launch, NodeGroup, Provider, Purchase, Size, quantity,
+};
 
 use super::api::{Api, Kind};
+use super::infrastructure::Reference;
 use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
 use super::provider;
 use crate::telemetry::ApiResult;
@@ -25,7 +28,7 @@ const SETS: Kind<'_> =
     Kind { group: GROUP, name: "MachineSet", action: "machinesets.cluster.x-k8s.io:list" };
 const POOLS: Kind<'_> =
     Kind { group: GROUP, name: "MachinePool", action: "machinepools.cluster.x-k8s.io:list" };
-const TEMPLATES: &str = "*.infrastructure.cluster.x-k8s.io:list";
+pub const INFRASTRUCTURE: &str = "*.infrastructure.cluster.x-k8s.io:list";
 
 /// Those that cluster-autoscaler scales, and that the spec's `clusterName` and labels select.
 pub async fn groups(api: &Api, wanted: &Labels) -> ApiResult<Vec<Found>> {
@@ -35,29 +38,26 @@ pub async fn groups(api: &Api, wanted: &Labels) -> ApiResult<Vec<Found>> {
             continue;
         }
         for object in api.list(kind).await?.iter().filter(|object| is_scaled(object, wanted)) {
-            let reference = &object.data["spec"]["template"]["spec"]["infrastructureRef"];
-            let version =
-                text(reference, "/apiVersion").and_then(|version| version.split('/').next());
-            let group = text(reference, "/apiGroup").or(version).unwrap_or_default();
-            let name = text(reference, "/kind").unwrap_or_default();
-            let of_kind = match templates.entry(name.to_owned()) {
+            let Some(reference) = Reference::in_spec(&object.data["spec"]["template"]["spec"])
+            else {
+                continue;
+            };
+            let of_kind = match templates.entry(reference.kind.clone()) {
                 Entry::Occupied(listed) => listed.into_mut(),
                 // A group whose template can't be read is still worth backing off.
-                Entry::Vacant(new) => new.insert(
-                    api.list(Kind { group, name, action: TEMPLATES }).await.unwrap_or_default(),
-                ),
+                Entry::Vacant(new) => {
+                    new.insert(api.list(reference.of_kind()).await.unwrap_or_default())
+                }
             };
-            let template =
-                of_kind.iter().find(|one| one.metadata.name.as_deref() == text(reference, "/name"));
+            let template = of_kind.iter().find(|one| one.name_any() == reference.name);
             let template = template.map_or(&Value::Null, |template| &template.data);
-            let id = format!("{}/{}/{}", kind.name, api.cluster.namespace, object.name_any());
-            found.push(translate(&id, object, template, provider::named(name)));
+            found.push(translate(kind, object, template, provider::named(&reference.kind)));
         }
     }
     Ok(found)
 }
 
-fn limit(object: &DynamicObject, end: &str) -> Option<u32> {
+pub fn limit(object: &DynamicObject, end: &str) -> Option<u32> {
     object
         .annotations()
         .get(&format!("{GROUP}/cluster-api-autoscaler-node-group-{end}-size"))?
@@ -75,27 +75,43 @@ fn is_scaled(object: &DynamicObject, wanted: &Labels) -> bool {
         && wanted.iter().all(has)
 }
 
-fn translate(id: &str, object: &DynamicObject, template: &Value, provider: Provider) -> Found {
-    let spec = &object.data["spec"];
+fn translate(
+    kind: Kind<'static>,
+    object: &DynamicObject,
+    template: &Value,
+    provider: Provider,
+) -> Found {
+    let (spec, name) = (&object.data["spec"], object.name_any());
+    let id = format!("{}/{}/{name}", kind.name, object.namespace().unwrap_or_default());
     let strings =
         |list: &Value| -> Vec<String> { serde_json::from_value(list.clone()).unwrap_or_default() };
     let mut named = strings(&spec["failureDomains"]);
     named.extend(text(spec, "/template/spec/failureDomain").map(str::to_owned));
     if named.is_empty() {
-        named = strings(&template["spec"]["availabilityZones"]);
+        named = ["availabilityZones", "nodeLocations"]
+            .iter()
+            .flat_map(|key| strings(&template["spec"][key]))
+            .collect();
     }
     let [min, max] = ["min", "max"].map(|end| limit(object, end).unwrap_or(0));
     let size = Size { desired: replicas(object), min, max, ..Size::default() };
     let zones = zones(named.iter().map(String::as_str));
-    let group = NodeGroup::new(id.into(), launch(object, template, provider), zones, size);
+    let group = NodeGroup::new(id.as_str().into(), launch(object, template, provider), zones, size);
     let group = NodeGroup { tags: tags(object), ..group };
-    if !id.starts_with(POOLS.name) {
-        return Found { group, provider, selector: selector(object), own: None };
+    if kind.name != POOLS.name {
+        return Found { group, kind, name, provider, selector: selector(object), own: None };
     }
     let instances =
         strings(&spec["providerIDList"]).into_iter().map(|id| id.to_lowercase().as_str().into());
     let selector = [(format!("{GROUP}/pool-name"), object.name_any())].into();
-    Found { group, provider, selector, own: Some((instances.collect(), failure(object))) }
+    Found {
+        group,
+        kind,
+        name,
+        provider,
+        selector,
+        own: Some((instances.collect(), failure(object))),
+    }
 }
 
 fn launch(object: &DynamicObject, template: &Value, provider: Provider) -> Option<Launch> {
@@ -136,34 +152,66 @@ fn launch(object: &DynamicObject, template: &Value, provider: Provider) -> Optio
     // A declared size is that of one type.
     let declared = if names.len() == 1 { declared } else { [None; 2] };
     let machines = names.into_iter().map(|name| provider::machine(provider, name, declared));
+    // Azure's is a Kubernetes quantity, which the provider writes as `50m` for 0.05.
+    let cap = options.map(|options| &options["maxPrice"]).or(field("spotMaxPrice"));
     Some(Launch {
-        price_cap: options.and_then(|options| HourlyPrice::quoted_as(text(options, "/maxPrice")?)),
+        price_cap: cap
+            .and_then(|cap| HourlyPrice::quoted(quantity(cap.to_string().trim_matches('"'))?)),
         ..Launch::new(purchase, machines.collect())
     })
+}
+
+/// Or paused.
+pub fn is_rolling_out(object: &DynamicObject) -> bool {
+    let status = &object.data["status"];
+    let current =
+        ["upToDateReplicas", "updatedReplicas"].iter().find_map(|key| status[key].as_u64());
+    current.zip(status["replicas"].as_u64()).is_some_and(|(current, all)| current < all)
+        || object.annotations().contains_key("cluster.x-k8s.io/paused")
+        || conditions(status).any(|one| {
+            (one["type"] == "RollingOut" || one["type"] == "Paused") && one["status"] == "True"
+        })
+}
+
+/// A Machine that has no provider id yet, by name, with its infrastructure machine.
+pub fn waiting(machine: &DynamicObject) -> Option<(String, Reference)> {
+    let spec = machine.data.get("spec").filter(|spec| text(spec, "/providerID").is_none())?;
+    Some((machine.name_any(), Reference::in_spec(spec)?))
 }
 
 /// Of a Machine or a pool. One that has had a node didn't fail to launch.
 pub fn failure(object: &DynamicObject) -> Option<Failure> {
     let status = object.data.get("status").filter(|status| status["nodeRef"].is_null())?;
-    // In v1beta2, a pool has this condition only among its deprecated ones.
-    let lists = [&status["conditions"], &status["deprecated"]["v1beta1"]["conditions"]];
-    let mut conditions = lists.into_iter().filter_map(Value::as_array).flatten();
-    let unready = conditions
-        .find(|one| one["type"] == "InfrastructureReady" && one["status"] == "False")
-        .unwrap_or(&Value::Null);
-    let at = text(unready, "/lastTransitionTime")
-        .or(text(status, "/lastUpdated"))
-        .and_then(|at| at.parse().ok());
+    let unready = unready(object, "InfrastructureReady");
+    let places = ["/failureMessage", "/deprecated/v1beta1/failureMessage"];
+    let Some(message) = places.into_iter().find_map(|place| text(status, place)) else {
+        // The AWS provider only counts its steps here, as in "0 of 2 completed".
+        return unready.filter(|failure| !failure.message.ends_with(" completed"));
+    };
+    let at = unready
+        .map(|failure| failure.at)
+        .or(text(status, "/lastUpdated").and_then(|at| at.parse().ok()));
     let at = at.or(object.metadata.creation_timestamp.as_ref().map(|created| created.0))?;
-    if let Some(message) =
-        text(status, "/failureMessage").or(text(status, "/deprecated/v1beta1/failureMessage"))
-    {
-        return Some(Failure { at, message: message.to_owned(), kind: Certainty::Failed });
-    }
+    Some(Failure { at, message: message.to_owned(), kind: Certainty::Terminal })
+}
+
+/// What a condition says while it is false.
+pub fn unready(object: &DynamicObject, condition: &str) -> Option<Failure> {
+    let unready = conditions(&object.data["status"])
+        .find(|one| one["type"] == condition && one["status"] == "False")?;
     let failed = unready["severity"] == "Error"
         || text(unready, "/reason").is_some_and(|reason| reason.contains("Failed"));
-    let kind = if failed { Certainty::Failed } else { Certainty::NotReady };
-    Some(Failure { at, message: text(unready, "/message")?.to_owned(), kind })
+    Some(Failure {
+        at: text(unready, "/lastTransitionTime")?.parse().ok()?,
+        message: text(unready, "/message")?.to_owned(),
+        kind: if failed { Certainty::Failed } else { Certainty::NotReady },
+    })
+}
+
+/// In v1beta2, a pool has `InfrastructureReady` only among its deprecated ones.
+fn conditions(status: &Value) -> impl Iterator<Item = &Value> {
+    let lists = [&status["conditions"], &status["deprecated"]["v1beta1"]["conditions"]];
+    lists.into_iter().filter_map(Value::as_array).flatten()
 }
 
 #[cfg(test)]

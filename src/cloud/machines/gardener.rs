@@ -3,12 +3,10 @@
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
-use spot_expander_core::model::{
-    CapacityType, HourlyPrice, InstanceId, Launch, NodeGroup, Provider, Size,
-};
+use spot_expander_core::model::{CapacityType, HourlyPrice, Launch, NodeGroup, Provider, Size};
 
 use super::api::{Api, Kind};
-use super::objects::{ANY_ZONE, Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
 use super::provider;
 use crate::telemetry::ApiResult;
 
@@ -43,6 +41,8 @@ fn translate(deployment: &DynamicObject, class: &Value) -> Found {
         NodeGroup::new(deployment.name_any().as_str().into(), launch(class, provider), zones, size);
     Found {
         group: NodeGroup { tags: tags(deployment), ..group },
+        kind: DEPLOYMENTS,
+        name: deployment.name_any(),
         provider,
         selector: selector(deployment),
         own: None,
@@ -67,17 +67,13 @@ fn launch(class: &Value, provider: Provider) -> Option<Launch> {
     })
 }
 
-/// A Machine's provider id as its Node spells it. `None` where that takes more than we know: on
-/// Azure, the Node's has the subscription in it.
-pub fn as_on_node(found: &Found, id: &InstanceId) -> Option<InstanceId> {
-    let spelled = match (found.provider, &found.group.zones[..]) {
-        (Provider::Aws, [zone]) if zone.as_ref() != ANY_ZONE => {
-            format!("aws:///{zone}/{}", id.name())
-        }
-        (Provider::Gcp, _) => id.as_ref().replacen("gce:///", "gce://", 1),
-        _ => return None,
-    };
-    Some(spelled.as_str().into())
+/// Or frozen, or in the middle of a scale-down of cluster-autoscaler's.
+pub fn is_rolling_out(deployment: &DynamicObject) -> bool {
+    let count = |key| deployment.data["status"][key].as_u64().unwrap_or(0);
+    let leaving = deployment.annotations().get("node.machine.sapcloud.io/trigger-deletion-by-mcm");
+    count("updatedReplicas") < count("replicas")
+        || deployment.labels().contains_key("freeze")
+        || leaving.is_some_and(|names| !names.is_empty())
 }
 
 pub fn failure(machine: &DynamicObject) -> Option<Failure> {
@@ -96,26 +92,4 @@ pub fn failure(machine: &DynamicObject) -> Option<Failure> {
             Certainty::Failed
         },
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_machines_id_is_spelled_as_its_nodes_or_not_at_all() {
-        let deployment = serde_json::from_value(json!({"metadata": {"name": "z1"}})).unwrap();
-        for (provider, zone, machine, node) in [
-            ("AWS", "eu-west-1a", "aws:///eu-west-1/i-1", Some("aws:///eu-west-1a/i-1")),
-            ("AWS", "", "aws:///eu-west-1/i-1", None),
-            ("GCP", "z", "gce:///p/z/name", Some("gce://p/z/name")),
-            ("Azure", "1", "azure:///westeurope/name", None),
-        ] {
-            let class = json!({"provider": provider, "nodeTemplate": {"zone": zone}});
-            let found = translate(&deployment, &class);
-            assert_eq!(as_on_node(&found, &machine.into()), node.map(Into::into), "{machine}");
-        }
-    }
 }

@@ -5,8 +5,11 @@ mod api;
 mod cache;
 mod cluster_api;
 mod gardener;
+mod infrastructure;
+mod marks;
 mod objects;
 mod provider;
+mod withdrawal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,17 +17,39 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use kube::api::DynamicObject;
 use parking_lot::Mutex;
 use spot_expander_core::model::{CapacityType, GroupId, Labels, NodeGroup};
 
-use self::api::Api;
-pub use self::cache::Flavour;
+use self::api::{Api, Kind};
 use self::cache::MachineCache;
-use self::objects::Found;
+use self::objects::{Failure, Found};
 
-use super::{Cloud, Failures, Quotes, SetupError, Wanted, spec_pairs};
+use super::{Cloud, Failures, Quotes, SetupError, Wanted, Withdrawer, spec_pairs};
 use crate::kube::Cluster;
 use crate::telemetry::ApiResult;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavour {
+    Gardener,
+    ClusterApi,
+}
+
+impl Flavour {
+    fn machines(self) -> Kind<'static> {
+        match self {
+            Self::Gardener => gardener::MACHINES,
+            Self::ClusterApi => cluster_api::MACHINES,
+        }
+    }
+
+    fn failure(self, machine: &DynamicObject) -> Option<Failure> {
+        match self {
+            Self::Gardener => gardener::failure(machine),
+            Self::ClusterApi => cluster_api::failure(machine),
+        }
+    }
+}
 
 pub struct Machines {
     api: Api,
@@ -56,6 +81,10 @@ impl Machines {
         let cache = MachineCache::new(flavour);
         Ok(Self { api, flavour, wanted, cache, groups: Mutex::default(), prices })
     }
+
+    fn found(&self, id: &GroupId) -> Option<Found> {
+        self.groups.lock().get(&self.api.unqualified(id).into()).cloned()
+    }
 }
 
 #[async_trait]
@@ -86,10 +115,10 @@ impl Cloud for Machines {
     }
 
     async fn failures(&self, group: &NodeGroup, _: Timestamp) -> ApiResult<Failures> {
-        let groups = self.groups.lock();
-        groups
-            .get(&self.api.unqualified(&group.id).into())
-            .map_or(Ok(Vec::new()), |found| self.cache.failures(found))
+        match self.found(&group.id) {
+            Some(found) => self.cache.failures(&self.api, &found).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
@@ -97,6 +126,10 @@ impl Cloud for Machines {
         let zones =
             self.groups.lock().values().flat_map(|found| found.group.zones.clone()).collect();
         cloud.prices_in(&zones, market, wanted).await
+    }
+
+    fn withdrawer(&self) -> Option<&dyn Withdrawer> {
+        Some(self)
     }
 
     async fn watch(&self) {

@@ -10,12 +10,16 @@ use spot_expander_core::model::{
 };
 use spot_expander_core::state::classify;
 
-pub const ANY_ZONE: &str = "any";
+use super::api::Kind;
+
+const ANY_ZONE: &str = "any";
 
 /// A group without its machines.
 #[derive(Clone)]
 pub struct Found {
     pub group: NodeGroup,
+    pub kind: Kind<'static>,
+    pub name: String,
     pub provider: Provider,
     /// The labels that its Machines have.
     pub selector: Labels,
@@ -34,6 +38,8 @@ pub struct Failure {
 pub enum Certainty {
     /// The provider calls it a lack of resources, which cluster-autoscaler reacts to at once.
     Exhausted,
+    /// The provider has given up, which cluster-autoscaler reacts to under v1beta1.
+    Terminal,
     Failed,
     /// Perhaps only a report of progress.
     NotReady,
@@ -60,7 +66,7 @@ impl Failure {
             }
             (said, _) => said,
         };
-        let lingers = self.kind != Certainty::Exhausted;
+        let lingers = !matches!(self.kind, Certainty::Exhausted | Certainty::Terminal);
         Some(LaunchFailure { at: self.at, message: sanitize(&self.message), diagnosis, lingers })
     }
 }

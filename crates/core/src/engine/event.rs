@@ -81,6 +81,7 @@ impl fmt::Display for EngineEvent {
                     };
                     format!("{group} from {from} to {to}, as {why}")
                 };
+                let subject = failed.as_ref().map_or("held pods".to_owned(), ToString::to_string);
                 match outcome {
                     HandoverOutcome::Raised(raise) => {
                         write!(f, "handed over: raised {}", change(raise))
@@ -95,9 +96,17 @@ impl fmt::Display for EngineEvent {
                         write!(f, "would have raised {}, but {because}", change(raise))
                     }
                     HandoverOutcome::Declined(reason) => {
-                        let subject =
-                            failed.as_ref().map_or("held pods".to_owned(), ToString::to_string);
                         write!(f, "no hand-over for {subject}: {reason}")
+                    }
+                    HandoverOutcome::Withdrawn { from, to } => {
+                        let machines = counted((from - to) as usize, "failed Machine");
+                        write!(f, "withdrew {machines}: lowered {subject} from {from} to {to}")
+                    }
+                    HandoverOutcome::NotWithdrawn { because } => {
+                        write!(
+                            f,
+                            "would have withdrawn the failed Machines of {subject}, but {because}"
+                        )
                     }
                 }
             }

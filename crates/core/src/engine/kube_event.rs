@@ -29,6 +29,9 @@ impl EngineEvent {
             Self::Handover { outcome: HandoverOutcome::Raised(raise), .. } => {
                 ("HandedOver", false, raise.group.to_string())
             }
+            Self::Handover { failed: Some(group), outcome: HandoverOutcome::Withdrawn { .. } } => {
+                ("Withdrawn", false, group.to_string())
+            }
             Self::Recovered(group) => ("Recovered", false, group.to_string()),
             Self::Node { name, entry, dry_run: false } => match entry.state {
                 DrainState::Draining(Phase::Reserving) => ("Reserving", false, name.to_string()),

@@ -12,8 +12,9 @@ mod kube_event;
 mod nodes;
 mod polling;
 mod reads;
+mod withdrawals;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 pub use decision::Decision;
@@ -23,7 +24,7 @@ pub use kube_event::{KubeEvent, Throttle};
 pub use nodes::RebalanceStatus;
 use polling::Schedule;
 
-use crate::handover::{Action, Input, RaiseRule, SharedHolds, StateMachine};
+use crate::handover::{Action, HandoverOutcome, Input, RaiseRule, SharedHolds, StateMachine};
 use crate::model::{
     AutoscalerInfo, CapacityType, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, Scope,
     ScopeKind, TimestampExt, brief,
@@ -49,6 +50,8 @@ pub struct Engine {
     /// The latest holds that we have given out to be stored.
     shared: VecDeque<SharedHolds>,
     announced: Option<RaiseRule>,
+    /// Why each failing group was last left as it is, and when.
+    not_withdrawn: BTreeMap<GroupId, (HandoverOutcome, Timestamp)>,
     /// We have said that spot is balanced with on-demand.
     balances_markets: bool,
     reviewed_at: Option<Timestamp>,

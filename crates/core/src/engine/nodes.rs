@@ -65,7 +65,7 @@ impl Engine {
         let lists = |tracked: &&mut GroupState| tracked.group.lists(machine);
         let Some(tracked) = self.state.groups.values_mut().find(lists) else { return };
         // Whoever removes a node on purpose may have lowered the size too, and only a read can tell.
-        if node.is_being_removed() || node.is_cordoned() && !node.on_notice {
+        if node.is_retired() {
             return;
         }
         tracked.losses.node_deleted(machine, now);

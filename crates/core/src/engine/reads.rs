@@ -41,8 +41,12 @@ impl Engine {
                 (&tracked.group, tracked.read_at),
                 &group,
                 lost,
+                has_node,
                 now,
             );
+            if !losses.is_empty() {
+                tracked.losses.evicted(now);
+            }
             let desired = group.size.desired;
             let before = tracked.update(group, began, now);
             let balances = self.state.autoscaler.balancing.is_some();
@@ -146,7 +150,7 @@ impl Engine {
 
     /// `ready` is its Node, if that is Ready.
     pub fn node_changed(&mut self, machine: InstanceId, ready: Option<&Node>) {
-        if ready.is_some_and(|node| node.is_cordoned() && !node.on_notice) {
+        if ready.is_some_and(Node::is_retired) {
             self.state.interruptions.retired(&machine);
         }
         let State { starting, autoscaler, .. } = &mut self.state;

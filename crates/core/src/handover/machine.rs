@@ -60,6 +60,14 @@ pub enum HandoverOutcome {
         because: &'static str,
     },
     Declined(DeclineReason),
+    /// We took failed Machines back.
+    Withdrawn {
+        from: u32,
+        to: u32,
+    },
+    NotWithdrawn {
+        because: &'static str,
+    },
 }
 
 /// What came of a failed raise of this group, or of pods that we held.

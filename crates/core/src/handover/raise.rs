@@ -56,6 +56,20 @@ pub enum DeclineReason {
     Overtaken,
     /// cluster-autoscaler's limits on the whole cluster leave no room
     ClusterLimit,
+    /// a machine pool can't be told which machine to remove
+    MachinePool,
+    /// it is rolling out, or paused
+    Rollout,
+    /// cluster-autoscaler removes these Machines itself
+    AutoscalerRemoves,
+    /// someone else has marked a Machine of it for deletion
+    OtherMarks,
+    /// cluster-autoscaler raised it again after a withdrawal, and must now time it out
+    RaisedAgain,
+    /// it is at its minimum size
+    AtMinimum,
+    /// its minimum size is not in cluster-autoscaler's status
+    UnknownMinimum,
 }
 
 impl Raise {

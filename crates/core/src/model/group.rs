@@ -25,6 +25,10 @@ pub struct NodeGroup {
     /// It meets the terms for launching machines in one call, as AWS's `LaunchInstances` does.
     #[serde(skip)]
     pub launches_directly: bool,
+    /// It replaces no machine that is taken back, and yet stays whole. On Azure its size falls, or it
+    /// keeps the machine, deallocated.
+    #[serde(skip)]
+    pub absorbs_losses: bool,
     pub size: Size,
     /// The live machines; `None` where they could not be listed.
     pub instances: Option<BTreeSet<InstanceId>>,
@@ -47,6 +51,7 @@ impl NodeGroup {
             suspended: None,
             protected: false,
             launches_directly: false,
+            absorbs_losses: false,
             size,
             instances: None,
             retiring: Vec::new(),

@@ -59,6 +59,11 @@ impl Node {
     pub fn is_being_removed(&self) -> bool {
         self.has_taint("ToBeDeletedByClusterAutoscaler")
     }
+
+    /// Someone is taking it away on purpose.
+    pub fn is_retired(&self) -> bool {
+        self.is_being_removed() || self.is_cordoned() && !self.on_notice
+    }
 }
 
 /// All that we keep on a Node. It is the only record of a drain, so any process can go on with one.

@@ -1,6 +1,6 @@
 //! Our ranking for cluster-autoscaler's priority expander, which gives us no request to go by.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::iter::repeat;
 use std::time::Duration;
@@ -124,6 +124,12 @@ impl Order {
     /// The groups of the first level.
     pub fn best(&self) -> impl Iterator<Item = &GroupId> {
         self.0.iter().take(1).flat_map(|level| &level.groups).map(|(id, _)| id)
+    }
+
+    /// Those that are backed off, or otherwise not to be tried.
+    pub fn excluded(&self) -> BTreeSet<GroupId> {
+        let levels = self.0.iter().filter(|level| matches!(level.standing, Standing::Excluded(_)));
+        levels.flat_map(|level| &level.groups).map(|(id, _)| id.clone()).collect()
     }
 
     /// Whether a group that is published first now holds more of the cluster than the best.

@@ -68,6 +68,8 @@ pub struct Intervals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HandoverSettings {
     pub enabled: bool,
+    /// We take failed Machines back instead, and raise nothing.
+    pub withdraws: bool,
     /// In place of [`Settings::attempts`]: one of ours takes seconds, and not a minute.
     pub attempts: Option<u32>,
     pub nodes_per_hour: u32,
@@ -119,6 +121,7 @@ impl Default for Settings {
             tiers: Vec::new(),
             handover: HandoverSettings {
                 enabled: false,
+                withdraws: false,
                 attempts: None,
                 nodes_per_hour: 100,
                 lingering_nodes: 50,
@@ -141,7 +144,15 @@ impl Settings {
     }
 
     pub fn handover_mode(&self) -> HandoverMode {
-        match (self.handover.enabled, self.writes) {
+        self.mode_of(self.handover.enabled)
+    }
+
+    pub fn withdrawal_mode(&self) -> HandoverMode {
+        self.mode_of(self.handover.withdraws)
+    }
+
+    fn mode_of(&self, enabled: bool) -> HandoverMode {
+        match (enabled, self.writes) {
             (true, WriteMode::Live) => HandoverMode::On,
             (true, WriteMode::Observe) => HandoverMode::DryRun,
             _ => HandoverMode::Off,

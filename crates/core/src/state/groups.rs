@@ -1,6 +1,7 @@
 //! The groups as last read, and what only shows by comparing reads.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,6 +56,9 @@ pub struct GroupState {
     pub losses: Losses,
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: History,
+    /// From our last withdrawal to the end of the backoff that it had then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withdrawn: Option<Range<Timestamp>>,
     shortage: Option<Shortage>,
 }
 
@@ -94,6 +98,7 @@ impl GroupState {
             availability: None,
             losses: Losses::default(),
             history: History::default(),
+            withdrawn: None,
         }
     }
 
@@ -204,7 +209,7 @@ impl GroupState {
 
     /// Failures so far no longer make it stuck, or count in its history.
     pub fn clear(&mut self, now: Timestamp) {
-        self.history = History::default();
+        (self.history, self.withdrawn) = (History::default(), None);
         self.shortage =
             self.shortage.and(Some(Shortage { whole_at: Some(now), first_failure: None }));
     }

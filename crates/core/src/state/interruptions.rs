@@ -45,6 +45,9 @@ pub struct Interruptions {
     /// Machines whose end will be no news, as they are retired or already counted.
     #[serde(skip)]
     expected: BTreeSet<InstanceId>,
+    /// Those that have had a Ready Node, in groups that absorb their losses.
+    #[serde(skip)]
+    served: BTreeSet<InstanceId>,
 }
 
 /// A machine that was taken back.
@@ -65,6 +68,7 @@ impl Interruptions {
         (before, read_at): (&NodeGroup, Timestamp),
         after: &NodeGroup,
         lost: u32,
+        has_node: impl Fn(&InstanceId) -> bool,
         now: Timestamp,
     ) -> Vec<Loss> {
         let lists = before.instances.as_ref().zip(after.instances.as_ref());
@@ -82,7 +86,12 @@ impl Interruptions {
             .for_each(|machine| self.retired(machine));
         // Whatever replaces machines by choice keeps the group whole, or says that they retire.
         let taken = lost > 0 && after.size.shortfall() > 0;
+        // Where it stays whole anyway, a machine was taken if it served and nobody retired it.
+        if after.absorbs_losses {
+            self.served.extend(old.union(new).filter(|machine| has_node(machine)).cloned());
+        }
         let losses = old.difference(new).filter_map(|machine| {
+            let taken = self.served.remove(machine) || taken;
             let counted = taken.then(|| self.lost(&after.id, machine, now));
             self.births.remove(machine);
             self.expected.remove(machine);
@@ -185,11 +194,12 @@ impl Interruptions {
     }
 
     pub fn forget(&mut self, groups: &Groups, settings: &Settings, now: Timestamp) {
-        if !self.expected.is_empty() {
+        for known in
+            [&mut self.expected, &mut self.served].into_iter().filter(|set| !set.is_empty())
+        {
             let listed =
                 groups.values().flat_map(|tracked| tracked.group.instances.iter().flatten());
-            self.expected =
-                listed.filter(|machine| self.expected.contains(*machine)).cloned().collect();
+            *known = listed.filter(|machine| known.contains(*machine)).cloned().collect();
         }
         self.births.retain(|_, (_, at)| now.after(*at) < YOUNG);
         self.noticed.retain(|_, at| now.after(*at) < KEEP_NOTICES);

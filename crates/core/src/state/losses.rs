@@ -58,7 +58,7 @@ impl Losses {
         let lost = (old.difference(new).count() as u32).saturating_sub(unwanted);
         self.latest = (lost > 0).then_some(now).or(self.latest);
         let unfinished = old.difference(new).filter(|machine| open(machine)).count() as u32;
-        if lost > unfinished {
+        if lost > unfinished && !after.absorbs_losses {
             self.replacement.take_if(|earlier| now.after(earlier.at) >= DISPLACED_WITHIN);
             let replacement =
                 self.replacement.get_or_insert_with(|| Attempt::replacing(before, now));
@@ -66,6 +66,11 @@ impl Losses {
             replacement.ahead += unfinished * before.weight();
         }
         lost
+    }
+
+    /// Of a group that [absorbs its losses](NodeGroup::absorbs_losses), the sizes tell nothing.
+    pub fn evicted(&mut self, now: Timestamp) {
+        self.latest = Some(now);
     }
 
     pub fn awaits_pods(&self) -> bool {

@@ -19,7 +19,7 @@ mod scale_up;
 mod scale_ups;
 mod waits;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 pub use attempt::*;
 pub use backoff::*;
@@ -78,6 +78,9 @@ pub struct State {
     /// When our role was last denied a direct launch.
     #[serde(skip)]
     pub launch_denied_at: Option<Timestamp>,
+    /// The groups that our published priorities have below all usable ones.
+    #[serde(skip)]
+    pub published_last: BTreeSet<GroupId>,
 }
 
 impl State {

@@ -1,4 +1,5 @@
-//! Azure, in the shapes of its REST specifications: Compute 2024-07-01, placement scores
+//! Azure, in the shapes of its REST specifications: Compute 2024-07-01, Resource SKUs 2021-07-01,
+//! placement scores
 //! 2025-06-05, Activity Log 2015-04-01 and Retail Prices 2023-01-01-preview.
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ pub fn handle(account: &mut Account, call: &Call) -> Reply {
         ["virtualMachineScaleSets", _, "virtualMachines"] | ["virtualMachines"] => "ListMachines",
         ["virtualMachineScaleSets", _, "instanceView"] => "InstanceView",
         [.., "management", "values"] => "ActivityLog",
+        [.., "Microsoft.Compute", "skus"] => "ResourceSkus",
         [.., "spot", "generate"] => "PlacementScores",
         ["api", "retail", "prices"] => "RetailPrices",
         _ => return refuse(StatusCode::NOT_FOUND, "NotFound"),
@@ -88,6 +90,7 @@ pub fn handle(account: &mut Account, call: &Call) -> Reply {
             "value",
             "nextLink",
         ),
+        (_, "ResourceSkus") => paged(account, call, skus(call), "value", "nextLink"),
         (_, "PlacementScores") => scores(account, call),
         _ => return update(account, parts[1], call),
     };
@@ -146,6 +149,7 @@ fn scale_set(group: &Group) -> Value {
             "orchestrationMode": "Uniform",
             "virtualMachineProfile": {
                 "priority": if template.spot { "Spot" } else { "Regular" },
+                "evictionPolicy": template.spot.then_some("Delete"),
                 "billingProfile": {"maxPrice": template.cap.unwrap_or(-1.0)},
                 "storageProfile": {"osDisk": {"createOption": "FromImage", "osType": os}},
                 "networkProfile": {"networkInterfaceConfigurations": [interface]},
@@ -170,15 +174,31 @@ fn machines(group: &Group) -> Vec<Value> {
     let missing =
         json!([failed_status(group).unwrap_or(json!({"code": "ProvisioningState/creating"}))]);
     let count = if group.fails_whole { group.instances.len() } else { group.desired as usize };
-    let machine = |number| {
-        json!({
+    let machine = |number: usize| {
+        let mut machine = json!({
             "id": format!("{COMPUTE}/virtualMachineScaleSets/{}/virtualMachines/{number}", group.name),
             "location": "eastus",
             "zones": [zone_number(&group.zones[0])],
             "properties": {"instanceView": {"statuses": if number < group.instances.len() { &running } else { &missing }}},
-        })
+        });
+        if let Some(extra) = group.extra_by_machine.get(number) {
+            merge(&mut machine, extra);
+        }
+        machine
     };
     (0..count).map(machine).collect()
+}
+
+/// Only sizes whose names mislead, and what is not a machine.
+fn skus(call: &Call) -> Vec<Value> {
+    assert_eq!(call.query.get("$filter"), Some("location eq 'eastus'"));
+    let sizes = [("Standard_DS12_v2", "4", "4", "28"), ("Standard_E8-2s_v5", "8", "2", "64")];
+    let sizes = sizes.map(|(name, built, available, memory)| {
+        let capabilities = [("vCPUs", built), ("MemoryGB", memory), ("vCPUsAvailable", available)]
+            .map(|(name, value)| json!({"name": name, "value": value}));
+        json!({"resourceType": "virtualMachines", "name": name, "capabilities": capabilities})
+    });
+    sizes.into_iter().chain([json!({"resourceType": "disks", "name": "Premium_LRS"})]).collect()
 }
 
 /// The log runs late, so it has only failures that are half a minute old.

@@ -30,6 +30,8 @@ pub struct Group {
     pub scarce: bool,
     /// Merged into the scale set or instance template, for what only one cloud has.
     pub extra: serde_json::Value,
+    /// On Azure, the same for its first machines.
+    pub extra_by_machine: Vec<serde_json::Value>,
     /// On Azure, its failures leave no machine behind.
     pub fails_whole: bool,
     /// On Azure and GCP, the list of its machines answers 404.
@@ -120,6 +122,7 @@ pub fn spot(name: &str, instance_type: &str, zone: char, price: f64) -> Group {
         protected: false,
         scarce: false,
         extra: serde_json::json!({}),
+        extra_by_machine: Vec::new(),
         fails_whole: false,
         deleting: false,
         revision: 0,

@@ -1,0 +1,147 @@
+//! Hand-over where the API names each machine: we take a failed request back, and
+//! cluster-autoscaler asks again.
+//!
+//! Each step follows from the objects as they are now. The failed Machines are marked for
+//! deletion; once the marks have had time to reach the controller, and nothing else has changed,
+//! the replicas are lowered by as many. A mark that comes to nothing is taken off again.
+
+use std::time::Duration;
+
+use super::DeclineReason;
+use crate::model::{
+    FailureClass, GroupId, Machine, MachineDeployment, MachineName, TimestampExt, Withdrawing,
+};
+use crate::pick::{Exclusion, Picker};
+use crate::settings::HandoverMode;
+use crate::state::GRACE;
+
+/// The controller watches Machines and their set apart, and must see the marks first.
+const MARK_SETTLES: Duration = Duration::from_secs(2);
+const MARK_HOLDS: Duration = Duration::from_secs(15);
+/// Long past that, so that no replica takes off a mark that another is about to rely on.
+const MARK_ABANDONED: Duration = Duration::from_secs(30);
+/// If we and cluster-autoscaler both lowered the size for one Machine, a second one would go.
+const BEFORE_ITS_TIMEOUT: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Mark(Vec<MachineName>, Withdrawing),
+    Lower { to: u32 },
+    Unmark(Vec<MachineName>),
+}
+
+impl Picker<'_> {
+    /// Why we would not pick the group again, if we wouldn't.
+    pub(crate) fn exclusion_of(self, group: &GroupId) -> Option<Exclusion> {
+        self.launch_evidence(self.state.groups.get(group)?, 1).0
+    }
+
+    /// `Ok(None)` is "nothing now".
+    pub fn withdrawal_step(self, of: &MachineDeployment) -> Result<Option<Step>, DeclineReason> {
+        let chosen = self.withdrawable(of);
+        let age = |mark: Withdrawing| self.now.duration_since(mark.at).unsigned_abs();
+        let is_chosen = |one: &Machine| chosen.iter().flatten().any(|other| other.name == one.name);
+        let strays =
+            || of.machines.iter().filter(|one| one.withdrawing.is_some() && !is_chosen(one));
+
+        let abandoned = names(strays().filter(|one| {
+            one.launched || one.withdrawing.is_some_and(|mark| age(mark) >= MARK_ABANDONED)
+        }));
+        // While there are too many Machines one will go, and it had better be a marked one.
+        if !abandoned.is_empty() && of.machines.len() <= of.replicas as usize {
+            return Ok(Some(Step::Unmark(abandoned)));
+        }
+        let has_strays = strays().next().is_some();
+        let chosen = chosen?;
+        if chosen.is_empty() || has_strays {
+            return Ok(None);
+        }
+        let marked_for = |one: &Machine| {
+            let mark =
+                one.withdrawing.filter(|mark| one.marked && mark.generation == of.generation);
+            mark.map(age).filter(|age| *age < MARK_HOLDS)
+        };
+        let unmarked = names(chosen.iter().copied().filter(|one| marked_for(one).is_none()));
+        Ok(if unmarked.is_empty() {
+            let settled = chosen.iter().all(|one| marked_for(one) >= Some(MARK_SETTLES));
+            settled.then_some(Step::Lower { to: of.replicas - chosen.len() as u32 })
+        } else {
+            Some(Step::Mark(unmarked, Withdrawing { at: self.now, generation: of.generation }))
+        })
+    }
+
+    /// The Machines to take back. None yet is an empty list.
+    pub(crate) fn withdrawable(
+        self,
+        of: &MachineDeployment,
+    ) -> Result<Vec<&Machine>, DeclineReason> {
+        let Self { state, settings, now } = self;
+        let mut failed: Vec<_> = of.machines.iter().filter(|one| self.has_failed(one)).collect();
+        // Cluster-autoscaler doesn't back the group off, so it must not be its next choice.
+        let is_skipped = self.exclusion_of(&of.group).is_some()
+            && (!state.autoscaler.never_asks || state.published_last.contains(&of.group));
+        let is_steady = of.observed && of.machines.len() == of.replicas as usize;
+        if settings.withdrawal_mode() == HandoverMode::Off || failed.is_empty() || !is_skipped {
+            return Ok(Vec::new());
+        } else if of.rolling_out {
+            return Err(DeclineReason::Rollout);
+        } else if !is_steady {
+            return Ok(Vec::new());
+        }
+
+        let patience = state.autoscaler.flags.max_node_provision_time;
+        let is_its_own = |one: &&Machine| {
+            one.failure.as_ref().is_some_and(|failure| !failure.lingers)
+                || now.after(one.created) + BEFORE_ITS_TIMEOUT >= patience
+        };
+        let earlier = state.groups.get(&of.group).and_then(|tracked| tracked.withdrawn.as_ref());
+        let is_repeat = |one: &&Machine| earlier.is_some_and(|spell| spell.contains(&one.created));
+        let min = of.min.max(state.ca_status.get(&of.group).map(|status| status.size.min));
+        let spare = of.replicas.saturating_sub(min.ok_or(DeclineReason::UnknownMinimum)?);
+        if failed.iter().any(is_its_own) {
+            Err(DeclineReason::AutoscalerRemoves)
+        } else if of.machines.iter().any(|one| one.marked && one.withdrawing.is_none()) {
+            Err(DeclineReason::OtherMarks)
+        } else if failed.iter().any(is_repeat) {
+            Err(DeclineReason::RaisedAgain)
+        } else if !self.has_other_option(&of.group) {
+            Err(DeclineReason::NoTarget)
+        } else if spare == 0 {
+            Err(DeclineReason::AtMinimum)
+        } else {
+            failed.sort_by_key(|one| (one.withdrawing.is_none(), &one.name));
+            failed.truncate(spare as usize);
+            Ok(failed)
+        }
+    }
+
+    /// Its provider gets a while to retry what may be a passing fault.
+    fn has_failed(self, machine: &Machine) -> bool {
+        use FailureClass::{Capacity, Network, Price, Quota};
+        let class = machine.failure.as_ref().map(|failure| failure.diagnosis.class);
+        match class.filter(|_| !machine.launched) {
+            None | Some(FailureClass::None) => false,
+            Some(Capacity | Network | Price | Quota) => true,
+            Some(_) => self.now.after(machine.created) >= GRACE,
+        }
+    }
+
+    /// Among the options of the request that raised the group, or else among all groups.
+    fn has_other_option(self, group: &GroupId) -> bool {
+        let raised = self
+            .state
+            .scale_ups
+            .0
+            .iter()
+            .rfind(|scale_up| scale_up.attempts.iter().any(|attempt| attempt.group == *group));
+        let is_offered = |id| raised.is_none_or(|one| one.request.candidate(id).is_some());
+        self.state.groups.keys().any(|id| is_offered(id) && self.exclusion_of(id).is_none())
+    }
+}
+
+fn names<'a>(machines: impl Iterator<Item = &'a Machine>) -> Vec<MachineName> {
+    machines.map(|machine| machine.name.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,75 @@
+//! What only a Cluster API Machine's infrastructure machine knows. The Machine gets its provider id
+//! once it runs, and on AWS and GCP it never gets the cloud's error.
+
+use std::collections::HashMap;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::Value;
+use spot_expander_core::model::Labels;
+
+use super::api::{Api, Kind};
+use super::cluster_api::{INFRASTRUCTURE, unready};
+use super::objects::{Certainty, Failure, text};
+use crate::telemetry::ApiResult;
+
+/// A Machine's or a template's `infrastructureRef`.
+#[derive(Clone)]
+pub struct Reference {
+    group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Default)]
+pub struct InfraMachine {
+    pub launched: bool,
+    pub failure: Option<Failure>,
+}
+
+impl Reference {
+    pub fn in_spec(spec: &Value) -> Option<Self> {
+        let reference = spec.get("infrastructureRef")?;
+        let versioned = text(reference, "/apiVersion").and_then(|both| both.split('/').next());
+        Some(Self {
+            group: text(reference, "/apiGroup").or(versioned)?.into(),
+            kind: text(reference, "/kind")?.into(),
+            name: text(reference, "/name")?.into(),
+        })
+    }
+
+    pub fn of_kind(&self) -> Kind<'_> {
+        Kind { group: &self.group, name: &self.kind, action: INFRASTRUCTURE }
+    }
+}
+
+/// By the names of the `waiting` Machines of one group, whose labels they share. One that doesn't
+/// exist yet is left out.
+pub async fn read(
+    api: &Api,
+    selector: &Labels,
+    waiting: &[(String, Reference)],
+) -> ApiResult<HashMap<String, InfraMachine>> {
+    let Some((_, first)) = waiting.first() else { return Ok(HashMap::new()) };
+    let objects = api.list_now(first.of_kind(), selector).await?;
+    let objects: HashMap<_, _> = objects.iter().map(|one| (one.name_any(), one)).collect();
+    let events =
+        if first.kind == "GCPMachine" { api.warnings(&first.kind).await? } else { Vec::new() };
+    let found = waiting.iter().filter_map(|(machine, reference)| {
+        let object = objects.get(&reference.name)?;
+        let launched = text(&object.data, "/spec/providerID").is_some();
+        let failure = unready(object, "InstanceReady").or_else(|| warned(object, &events));
+        Some((machine.clone(), InfraMachine { launched, failure: failure.filter(|_| !launched) }))
+    });
+    Ok(found.collect())
+}
+
+/// The GCP provider reports every error of a reconcile alike, whether or not it is the cloud's.
+fn warned(object: &DynamicObject, events: &[k8s_openapi::api::core::v1::Event]) -> Option<Failure> {
+    let own = events.iter().filter(|event| event.involved_object.uid == object.metadata.uid);
+    let dated =
+        own.filter_map(|event| Some((event.last_timestamp.as_ref()?.0, event.message.as_ref()?)));
+    let (at, message) = dated.max()?;
+    let kind = if message.contains("googleapi") { Certainty::Failed } else { Certainty::NotReady };
+    Some(Failure { at, message: message.clone(), kind })
+}

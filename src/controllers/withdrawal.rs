@@ -1,0 +1,39 @@
+//! Does the I/O of withdrawals, one step of each group at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use spot_expander_core::model::GroupId;
+use tokio::time::sleep;
+
+use crate::cloud::{Cloud, Withdrawer};
+use crate::store::Store;
+use crate::telemetry::ApiResult;
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const AFTER_FAILED_READ: Duration = Duration::from_secs(4);
+
+pub async fn run(cloud: Arc<dyn Cloud>, store: Arc<Store>) {
+    let Some(withdrawer) = cloud.withdrawer() else { return std::future::pending().await };
+    loop {
+        let (marked, mut pause) = (withdrawer.marked(), CHECK_EVERY);
+        for group in store.update(|engine| engine.withdrawals_due(marked, Timestamp::now())) {
+            if step(withdrawer, &store, &group).await.is_err() {
+                pause = AFTER_FAILED_READ;
+            }
+        }
+        sleep(pause).await;
+    }
+}
+
+async fn step(withdrawer: &dyn Withdrawer, store: &Store, group: &GroupId) -> ApiResult<()> {
+    let read = withdrawer.deployment(group).await?;
+    let step = store.update(|engine| engine.machines_read(group, read.as_ref(), Timestamp::now()));
+    if let (Some(deployment), Some(step), Some(permit)) = (read, step, store.permit()) {
+        let result =
+            withdrawer.write(&deployment, &step, permit).await.map_err(|error| error.outcome);
+        store.update(|engine| engine.step_written(&deployment, &step, result, Timestamp::now()));
+    }
+    Ok(())
+}
