@@ -311,5 +311,8 @@ impl Examination<'_> {
         let release = self.store.read(|engine| engine.state().autoscaler.release);
         let etags = self.flags.cloud == CloudName::Azure;
         self.findings.extend(doctor::behaviour(line, release, handover, etags));
+        self.findings.extend(
+            doctor::client_rate(line).filter(|_| self.flags.cloud == CloudName::ClusterApi),
+        );
     }
 }

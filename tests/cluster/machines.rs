@@ -1,126 +1,24 @@
-//! Gardener, Cluster API, the autoscaler's status, and publishing; each under the roles that we ship.
-//! The test plays the machine controllers.
+//! Reading Gardener's and Cluster API's objects, under the roles that we ship.
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
-use spot_expander_testkit::cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand, spot};
-use spot_expander_testkit::control_plane::ControlPlane;
+use spot_expander_testkit::cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand};
+use spot_expander_testkit::machines::Platform::{ClusterApi, Gardener};
+use spot_expander_testkit::machines::{CLUSTER, machine_spec, now};
 use spot_expander_testkit::request::offer;
-use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
-use spot_expander_testkit::{assert_says, eventually, manifests};
+use spot_expander_testkit::sidecar::Setup;
+use spot_expander_testkit::{assert_says, eventually};
 
-const GARDENER: &str = "/apis/machine.sapcloud.io/v1alpha1/namespaces/default";
-const CLUSTER_API: &str = "/apis/cluster.x-k8s.io/v1beta2/namespaces/default";
-const INFRASTRUCTURE: &str = "/apis/infrastructure.cluster.x-k8s.io/v1beta2/namespaces/default";
-const MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
-const PRIORITIES: &str =
-    "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-priority-expander";
-/// The first two share a pool.
-const GROUPS: [&str; 4] = ["spot", "twin", "other", "od"];
-
-fn now() -> String {
-    format!("{:.0}", Timestamp::now())
-}
-
-async fn prices() -> FakeCloud {
-    FakeCloud::with([
-        spot("spot", "m5.large", 'a', 0.03),
-        spot("other", "c5.large", 'a', 0.05),
-        on_demand("od", "m5.large", 0.1),
-    ])
-    .await
-}
-
-async fn cluster_with(machines_role: Option<&str>) -> (ControlPlane, Setup, FakeCloud) {
-    let (cluster, aws) = (ControlPlane::start().await, prices().await);
-    let mut roles = manifests::rbac("deploy/kustomize/publisher");
-    roles.extend(machines_role.into_iter().flat_map(manifests::file));
-    cluster.apply(&roles);
-    let setup = Setup::new(&aws).kubeconfig(&cluster.kubeconfig_of("spot-expander").await);
-    (cluster, setup, aws)
-}
-
-fn on_machines(setup: Setup, cloud: &str) -> Setup {
-    setup.cloud(cloud).args(&[
-        "--machine-kubeconfig",
-        "kubeconfig",
-        "--machine-namespace",
-        "default",
-    ])
-}
-
-async fn add(cluster: &ControlPlane, api: &str, kind: &str, mut object: Value) {
-    object["apiVersion"] = api.split('/').skip(2).take(2).collect::<Vec<_>>().join("/").into();
-    object["kind"] = kind.into();
-    cluster.create(&format!("{api}/{}", plural(kind)), object).await;
-}
-
-fn plural(kind: &str) -> String {
-    kind.to_lowercase() + if kind.ends_with('s') { "es" } else { "s" }
-}
-
-async fn define(cluster: &ControlPlane, api: &str, kinds: &[&str]) {
-    let parts: Vec<_> = api.split('/').collect();
-    for kind in kinds {
-        cluster.define(parts[2], parts[3], kind, &plural(kind)).await;
-    }
-}
-
-async fn gardener() -> (ControlPlane, Setup) {
-    let (cluster, setup, _) = cluster_with(Some("deploy/gardener/rbac.yaml")).await;
-    define(&cluster, GARDENER, &["Machine", "MachineDeployment", "MachineClass"]).await;
-    for (name, kind) in GROUPS.into_iter().zip(["m5.large", "m5.large", "c5.large", "m5.large"]) {
-        let spec = if name == "od" {
-            json!({})
-        } else {
-            json!({"instanceMarketOptions": {"marketType": "spot"}})
-        };
-        let template = json!({"instanceType": kind, "zone": "us-east-1a", "capacity": {"cpu": "2", "memory": "8Gi"}});
-        let class = json!({"metadata": {"name": name}, "provider": "AWS", "providerSpec": spec, "nodeTemplate": template});
-        add(&cluster, GARDENER, "MachineClass", class).await;
-        let spec = json!({"replicas": 0, "selector": {"matchLabels": {"name": name}}, "template": {"spec": {"class": {"name": name}}}});
-        add(
-            &cluster,
-            GARDENER,
-            "MachineDeployment",
-            json!({"metadata": {"name": name}, "spec": spec}),
-        )
-        .await;
-    }
-    (cluster, on_machines(setup, "gardener").args(&["--prices-from", "aws"]))
-}
-
-async fn fail(cluster: &ControlPlane, group: &str) {
-    let last = json!({
-        "type": "Create",
-        "state": "Failed",
-        "errorCode": "ResourceExhausted",
-        "description": "machine codes error: code = [ResourceExhausted] message = [InsufficientInstanceCapacity: none left]",
-        "lastUpdateTime": now(),
-    });
-    let machine = json!({"metadata": {"name": group, "labels": {"name": group}}, "status": {"lastOperation": last}});
-    add(cluster, GARDENER, "Machine", machine).await;
-}
-
-async fn started(setup: Setup) -> Sidecar {
-    let sidecar = setup.start().await;
-    assert_eq!(
-        [sidecar.priced("spot").await, sidecar.priced("od").await],
-        ["spot 0.0300", "on-demand 0.1000"]
-    );
-    sidecar.until_group("spot", "verdict", "eligible").await;
-    sidecar
-}
+use crate::fleet::{Fleet, GROUPS, STOCKOUT, cluster_with, groups, on_machines, setup_on};
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
 async fn a_failed_spot_machine_backs_off_its_pool_and_is_remembered_once_deleted() {
-    let (cluster, setup) = gardener().await;
-    let mut sidecar = started(setup).await;
+    let mut fleet = Fleet::of(Gardener, Kind::Aws).await;
+    let mut sidecar = fleet.started(fleet.setup().await).await;
     assert_eq!(sidecar.ask(&offer(&GROUPS)).await, ["spot", "twin"]);
 
-    fail(&cluster, "spot").await;
-    cluster.delete(&format!("{GARDENER}/machines/spot")).await;
+    fleet.fail(1, 0, STOCKOUT).await;
+    fleet.resize(0).await;
     sidecar.until_group("twin", "verdict", "backed-off").await;
     assert_eq!(sidecar.ask(&offer(&GROUPS)).await, ["other"]);
     assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
@@ -132,19 +30,39 @@ async fn a_failed_spot_machine_backs_off_its_pool_and_is_remembered_once_deleted
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
+async fn a_gardener_machine_is_matched_to_its_node_on_every_cloud() {
+    for provider in [Kind::Aws, Kind::Azure, Kind::Gcp] {
+        let mut fleet = Fleet::of(Gardener, provider).await;
+        let sidecar = fleet.setup().await.config("polling: {groups: 1s}").start().await;
+        sidecar.until_group("other", "verdict", "eligible").await;
+        assert_eq!(sidecar.ask(&offer(&["spot"])).await, ["spot"]);
+        fleet.fail(1, 0, STOCKOUT).await;
+        sidecar.until_group("spot", "verdict", "backed-off").await;
+
+        // Only a raise whose Nodes have come counts as having launched.
+        assert_eq!(sidecar.ask(&offer(&["od"])).await, ["od"]);
+        fleet.controllers.resize(&fleet.cluster, "od", 2).await;
+        fleet
+            .until("it has failed over", async |_| sidecar.setup.log().contains("failed over: od"))
+            .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
 async fn a_broken_watch_is_shown_and_recovers() {
-    let (mut cluster, setup) = gardener().await;
-    let sidecar = started(setup).await;
+    let mut fleet = Fleet::of(Gardener, Kind::Aws).await;
+    let sidecar = fleet.started(fleet.setup().await).await;
     let broken = async || {
         sidecar.get("/v1/groups").await.contains("machines.machine.sapcloud.io:list,watch")
     };
-    cluster.stop_api_server().await;
+    fleet.cluster.stop_api_server().await;
     eventually("the broken watch is shown", broken).await;
     assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
 
-    cluster.start_api_server().await;
+    fleet.cluster.start_api_server().await;
     let watching = async || {
-        let metrics = cluster.text("/metrics").await;
+        let metrics = fleet.cluster.text("/metrics").await;
         let ours = |line: &&str| {
             line.starts_with("apiserver_longrunning_requests")
                 && line.contains(r#"resource="machines""#)
@@ -152,8 +70,8 @@ async fn a_broken_watch_is_shown_and_recovers() {
         metrics.lines().filter(ours).any(|line| line.ends_with(" 1"))
     };
     eventually("the watch is back", watching).await;
-    fail(&cluster, "spot").await;
-    cluster.delete(&format!("{GARDENER}/machines/spot")).await;
+    fleet.fail(1, 0, STOCKOUT).await;
+    fleet.resize(0).await;
     sidecar.until_group("spot", "verdict", "backed-off").await;
     assert!(!broken().await);
 }
@@ -161,13 +79,13 @@ async fn a_broken_watch_is_shown_and_recovers() {
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
 async fn a_missing_crd_or_permission_is_named() {
-    let (cluster, setup, _) = cluster_with(None).await;
-    let setup = on_machines(setup, "gardener");
+    let (cluster, aws) = (cluster_with(&[]).await, FakeCloud::with([]).await);
+    let setup = on_machines(setup_on(&cluster, &aws).await, Gardener);
     assert_says(
         &setup.run(&["doctor"]).await.1,
         &["no CRD for MachineDeployment in machine.sapcloud.io"],
     );
-    define(&cluster, GARDENER, &["MachineDeployment"]).await;
+    Gardener.define(&cluster, &["MachineDeployment"]).await;
     assert_says(
         &setup.run(&["doctor"]).await.1,
         &["fix: allow machinedeployments.machine.sapcloud.io:list"],
@@ -176,81 +94,141 @@ async fn a_missing_crd_or_permission_is_named() {
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn cluster_api_deployments_sets_and_pools_are_read_and_only_real_failures_count() {
-    let (cluster, setup, _) = cluster_with(Some("deploy/cluster-api/rbac.yaml")).await;
-    define(&cluster, CLUSTER_API, &["Machine", "MachineDeployment", "MachineSet", "MachinePool"])
-        .await;
-    define(&cluster, INFRASTRUCTURE, &["AWSMachineTemplate", "AWSMachinePool"]).await;
-    let machine = |spec: Value| json!({"template": {"spec": spec}});
-    let pool = json!({"availabilityZones": ["us-east-1a"], "awsLaunchTemplate": {"instanceType": "c5.large", "spotMarketOptions": {}}});
-    for (kind, name, template, spec) in [
+async fn each_cluster_api_providers_error_is_found_and_reaches_as_far_as_it_speaks() {
+    let quota =
+        "ERROR CODE: OperationNotAllowed: it would exceed the approved LowPriorityCores quota";
+    for (provider, text, class, other) in [
+        (Kind::Aws, STOCKOUT, "capacity", "eligible"),
         (
-            "MachineDeployment",
-            "spot",
-            "AWSMachineTemplate",
-            machine(json!({"instanceType": "m5.large", "spotMarketOptions": {"maxPrice": ""}})),
+            Kind::Gcp,
+            "Error 503: ZONE_RESOURCE_POOL_EXHAUSTED - try another zone",
+            "capacity",
+            "eligible",
         ),
-        ("MachinePool", "other", "AWSMachinePool", pool),
-        ("MachineSet", "od", "AWSMachineTemplate", machine(json!({"instanceType": "m5.large"}))),
+        (Kind::Azure, quota, "quota", "backed-off"),
     ] {
-        add(&cluster, INFRASTRUCTURE, template, json!({"metadata": {"name": name}, "spec": spec}))
-            .await;
-        let reference =
-            json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": template, "name": name});
+        let mut fleet = Fleet::of(ClusterApi, provider).await;
+        let ids = GROUPS.map(|name| fleet.controllers.id(name));
+        let sidecar = fleet.setup().await.config("polling: {groups: 1s}").start().await;
+        sidecar.until_group(&ids[2], "verdict", "eligible").await;
+        fleet.fail(1, 0, text).await;
+        sidecar.until_group(&ids[1], "verdict", "backed-off").await;
+        assert_eq!(sidecar.group(&ids[0]).await["last_failure"]["class"], class);
+        assert_eq!(sidecar.group(&ids[2]).await["verdict"], other);
+        assert_eq!(sidecar.group(&ids[3]).await["verdict"], "eligible");
+        assert_eq!(sidecar.metric(r#"launch_failures_total{class="unknown"}"#).await, Some(0.0));
+        assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn the_first_releases_role_lacks_only_gcps_events_and_doctor_says_so() {
+    let mut fleet = Fleet::of(ClusterApi, Kind::Gcp).await;
+    let path = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles/spot-expander-machines";
+    let mut rules = fleet.cluster.get(path).await["rules"].as_array().unwrap().clone();
+    rules.retain(|rule| rule["resources"] != json!(["events"]));
+    fleet.cluster.patch(path, json!({"rules": rules})).await;
+    fleet.fail(1, 0, "Error 503: ZONE_RESOURCE_POOL_EXHAUSTED").await;
+    let (_, findings) = fleet.setup().await.run(&["doctor"]).await;
+    assert_says(&findings, &["warning cloud we may not list Events", "found 0 problems"]);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn sets_and_every_providers_pools_are_read_and_only_real_failures_count() {
+    let cluster = cluster_with(&["cluster-api/rbac".into()]).await;
+    let mix = json!({"overrides": [{"instanceType": "c5.large"}], "instancesDistribution": {"onDemandPercentageAboveBaseCapacity": 0}});
+    let azure = json!({"vmSize": "Standard_D2s_v5", "osDisk": {"osType": "Linux"}, "spotVMOptions": {"maxPrice": "50m"}});
+    let cases = [
+        (
+            "AWSMachineTemplate",
+            json!({"template": {"spec": {"instanceType": "m5.large"}}}),
+            "on-demand m5.large",
+        ),
+        (
+            "AWSMachinePool",
+            json!({"minSize": 0, "maxSize": 9, "availabilityZones": ["us-east-1a"], "awsLaunchTemplate": {}, "mixedInstancesPolicy": mix}),
+            "spot c5.large",
+        ),
+        (
+            "AWSManagedMachinePool",
+            json!({"instanceType": "m5.large", "capacityType": "spot"}),
+            "spot m5.large",
+        ),
+        (
+            "AzureMachinePool",
+            json!({"location": "eastus", "template": azure}),
+            "spot Standard_D2s_v5",
+        ),
+        (
+            "AzureManagedMachinePool",
+            json!({"mode": "User", "sku": "Standard_F2", "scaleSetPriority": "Spot"}),
+            "spot Standard_F2",
+        ),
+        (
+            "GCPMachinePool",
+            json!({"instanceType": "e2-standard-2", "provisioningModel": "Spot"}),
+            "spot e2-standard-2",
+        ),
+        (
+            "GCPManagedMachinePool",
+            json!({"machineType": "n2-standard-2", "spot": true}),
+            "spot n2-standard-2",
+        ),
+    ];
+    let kinds = ["Machine", "MachineDeployment", "MachineSet", "MachinePool"];
+    ClusterApi.define(&cluster, &[&kinds[..], &cases.each_ref().map(|case| case.0)].concat()).await;
+    let mut ids = Vec::new();
+    for (template, spec, _) in &cases {
+        let name = template.to_lowercase();
+        ClusterApi.add(&cluster, template, json!({"metadata": {"name": name}, "spec": spec})).await;
         let mut spec =
-            machine(json!({"failureDomain": "us-east-1a", "infrastructureRef": reference}));
-        spec["selector"] = json!({"matchLabels": {"group": name}});
+            json!({"clusterName": CLUSTER, "template": {"spec": machine_spec(template, &name)}});
+        let kind = if template.ends_with("Pool") { "MachinePool" } else { "MachineSet" };
+        if kind == "MachineSet" {
+            spec["selector"] = json!({"matchLabels": {"group": name}});
+        }
         let sizes = json!({"cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "9"});
-        add(
-            &cluster,
-            CLUSTER_API,
-            kind,
-            json!({"metadata": {"name": name, "annotations": sizes}, "spec": spec}),
-        )
-        .await;
+        ClusterApi
+            .add(
+                &cluster,
+                kind,
+                json!({"metadata": {"name": name, "annotations": sizes}, "spec": spec}),
+            )
+            .await;
+        ids.push(format!("{kind}/default/{name}"));
     }
     let unready = |reason, message| json!({"conditions": [{"type": "InfrastructureReady", "status": "False", "reason": reason, "message": message, "lastTransitionTime": now()}]});
-    let machine = |group, status| json!({"metadata": {"name": group, "labels": {"group": group}}, "status": status});
-    add(
-        &cluster,
-        CLUSTER_API,
-        "Machine",
-        machine("od", unready("DoesNotExist", "AWSMachine does not exist")),
-    )
-    .await;
+    ClusterApi.define(&cluster, &["AWSMachine"]).await;
+    let machine = json!({
+        "metadata": {"name": "new", "labels": {"group": "awsmachinetemplate"}},
+        "spec": machine_spec("AWSMachine", "new"),
+        "status": unready("DoesNotExist", "AWSMachine does not exist"),
+    });
+    ClusterApi.add(&cluster, "Machine", machine).await;
 
-    let ids =
-        ["MachineDeployment/default/spot", "MachinePool/default/other", "MachineSet/default/od"];
-    let sidecar = on_machines(setup, "cluster-api").args(&["--prices-from", "aws"]).start().await;
-    assert_eq!(
-        [sidecar.priced(ids[1]).await, sidecar.priced(ids[2]).await],
-        ["spot 0.0500", "on-demand 0.1000"]
-    );
-    assert_eq!(sidecar.ask(&offer(&ids)).await, [ids[0]]);
-    add(
-        &cluster,
-        CLUSTER_API,
-        "Machine",
-        machine("spot", unready("InstanceProvisionFailed", NO_CAPACITY)),
-    )
-    .await;
-    sidecar.until_group(ids[0], "verdict", "backed-off").await;
-    assert_eq!(sidecar.ask(&offer(&ids)).await, [ids[1]]);
-    cluster
-        .patch(
-            &format!("{CLUSTER_API}/machinepools/other"),
-            json!({"status": unready("NotReady", NO_CAPACITY)}),
-        )
-        .await;
-    sidecar.until_group(ids[1], "verdict", "backed-off").await;
-    sidecar.until_group(ids[2], "verdict", "eligible").await;
+    let aws = FakeCloud::with(groups()).await;
+    let setup = on_machines(setup_on(&cluster, &aws).await, ClusterApi);
+    let sidecar =
+        setup.args(&["--prices-from", "aws"]).config("polling: {groups: 1s}").start().await;
+    assert_eq!(sidecar.priced(&ids[1]).await, "spot 0.0500");
+    for (id, (.., expected)) in ids.iter().zip(&cases) {
+        let group = sidecar.group(id).await;
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        assert_eq!(text(&group["purchase"]) + " " + &text(&group["instance_types"][0]), *expected);
+    }
+    let status = json!({"status": {"deprecated": {"v1beta1": unready("NotReady", NO_CAPACITY)}}});
+    ClusterApi.change(&cluster, "MachinePool", "awsmachinepool/status", status).await;
+    sidecar.until_group(&ids[1], "verdict", "backed-off").await;
+    sidecar.until_group(&ids[0], "verdict", "eligible").await;
     assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
 }
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
 async fn azure_and_gcp_price_machines_that_they_do_not_manage() {
-    let (cluster, _) = gardener().await;
+    let Fleet { cluster, .. } = Fleet::of(Gardener, Kind::Aws).await;
     for (kind, instance_type, zone) in
         [(Kind::Azure, "Standard_D2s_v5", "eastus-1"), (Kind::Gcp, "n2-standard-2", "us-east-1-a")]
     {
@@ -264,96 +242,12 @@ async fn azure_and_gcp_price_machines_that_they_do_not_manage() {
             zone.to_owned()
         };
         let class = json!({"provider": name, "nodeTemplate": {"instanceType": instance_type, "zone": zone}});
-        cluster.patch(&format!("{GARDENER}/machineclasses/od"), class).await;
-        let setup = on_machines(Setup::new(&cloud).kubeconfig(&cluster.kubeconfig), "gardener")
+        Gardener.change(&cluster, "MachineClass", "od", class).await;
+        let setup = on_machines(Setup::new(&cloud).kubeconfig(&cluster.kubeconfig), Gardener)
             .env("LOCATION", "eastus");
         assert_eq!(
             setup.args(&["--prices-from", &name]).start().await.priced("od").await,
             "on-demand 0.1000"
         );
     }
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane on PATH"]
-async fn with_no_cloud_the_autoscalers_own_time_out_moves_the_next_pick_on() {
-    let (cluster, setup, _) = cluster_with(None).await;
-    let status = |scale_up: Value| json!({"status": json!({"nodeGroups": [{"name": "spot", "scaleUp": scale_up}, {"name": "od"}]}).to_string()});
-    let data = status(json!({"status": "NoActivity", "lastTransitionTime": now()}));
-    cluster
-        .create(MAPS, json!({"metadata": {"name": "cluster-autoscaler-status"}, "data": data}))
-        .await;
-    let prices = "prices: {overrides: [{groups: spot, purchase: spot, hourly: 0.03}, {groups: od, hourly: 0.1}]}";
-    let sidecar = setup.cloud("none").config(prices).start().await;
-    assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["spot"]);
-
-    let data = status(
-        json!({"status": "Backoff", "backoffInfo": {"errorCode": "timeout"}, "lastTransitionTime": null}),
-    );
-    cluster.patch(&format!("{MAPS}/cluster-autoscaler-status"), json!({"data": data})).await;
-    sidecar.until_metric(r#"launch_failures_total{class="timeout"}"#, 1.0).await;
-    assert_eq!(sidecar.ask(&offer(&["spot", "od"])).await, ["od"]);
-}
-
-/// The patterns from the highest priority down, without their anchors.
-async fn until_published(cluster: &ControlPlane, order: &str) {
-    eventually(order, async || {
-        let map = cluster.get(PRIORITIES).await;
-        let levels: std::collections::BTreeMap<u32, Vec<String>> =
-            serde_saphyr::from_str(map["data"]["priorities"].as_str().unwrap_or("{}")).unwrap();
-        levels
-            .values()
-            .rev()
-            .map(|level| level.join("=").replace(['^', '$'], ""))
-            .collect::<Vec<_>>()
-            .join(" ")
-            == order
-    })
-    .await;
-}
-
-async fn uninstall(sidecar: &mut Sidecar) -> String {
-    sidecar.terminate().await;
-    let mut command = sidecar.setup.beside();
-    command.args(["uninstall", "--kubeconfig", "kubeconfig"]);
-    outcome(command).await.1
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane on PATH"]
-async fn the_config_map_follows_an_outage_and_a_recovery_in_few_writes() {
-    let (cluster, setup) = gardener().await;
-    let config = "backoff: {capacity: {initial: 20s}, halfLife: 1s}";
-    let mut sidecar = setup.config(config).args(&["--publish"]).start().await;
-    until_published(&cluster, "spot=twin other od .*").await;
-    fail(&cluster, "spot").await;
-    until_published(&cluster, "other od spot twin .*").await;
-    until_published(&cluster, "spot=twin other od .*").await;
-    assert!(sidecar.setup.log().matches("published priorities").count() <= 4);
-
-    assert_says(&uninstall(&mut sidecar).await, &["deleted"]);
-    assert!(cluster.get(PRIORITIES).await.is_null());
-}
-
-#[tokio::test]
-#[ignore = "needs a control plane on PATH"]
-async fn someone_elses_config_map_is_left_alone_until_taken_over_and_is_then_restored() {
-    let (cluster, setup, aws) = cluster_with(None).await;
-    let theirs = json!({"priorities": "# ours\n10: ['.*']\n50: [other, od]\n", "note": "keep"});
-    cluster
-        .create(
-            MAPS,
-            json!({"metadata": {"name": "cluster-autoscaler-priority-expander"}, "data": theirs}),
-        )
-        .await;
-    let refusing = setup.args(&["--publish"]).start().await;
-    refusing.until_metric(r#"config_valid{part="priorities"}"#, 0.0).await;
-    assert_eq!(cluster.get(PRIORITIES).await["data"], theirs);
-
-    let setup = Setup::new(&aws).kubeconfig(&cluster.kubeconfig_of("spot-expander").await);
-    drop(refusing);
-    let mut sidecar = setup.args(&["--publish", "--take-over", "--keep-tiers"]).start().await;
-    until_published(&cluster, "other od spot .*").await;
-    assert_says(&uninstall(&mut sidecar).await, &["restored"]);
-    assert_eq!(cluster.get(PRIORITIES).await["data"], theirs);
 }

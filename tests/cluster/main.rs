@@ -6,10 +6,13 @@
 mod arrival;
 mod decay;
 mod deploy;
+mod fleet;
 mod harm;
 mod holds;
 mod machines;
 mod notice;
+mod publishing;
 mod rebalance;
 mod stage;
 mod upgrade;
+mod withdrawal;

@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "tests fail by panicking")]
 
 mod case;
+mod machines;
 mod rig;
 mod run;
 mod stories;
 mod workloads;
 
 use std::env;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -16,16 +18,19 @@ use case::Case;
 use clap::Parser;
 use futures::{StreamExt, stream};
 use run::Outcome;
-use stories::Plot;
+use stories::{Ending, Plot};
 
 #[derive(Parser)]
 struct Options {
-    /// A cluster-autoscaler binary with the AWS provider
+    /// A cluster-autoscaler binary with the AWS provider, or the Cluster API one for those cases
     #[arg(long, env = "AUTOSCALER_BINARY")]
     autoscaler: PathBuf,
     /// Its release, such as 1.36.1
     #[arg(long, env = "AUTOSCALER_VERSION")]
     version: String,
+    /// Cluster API's core controller, which then needs `MACHINE_CRDS`. It is otherwise played
+    #[arg(long, env = "CLUSTER_API_BINARY")]
+    cluster_api: Option<PathBuf>,
     #[arg(long, default_value_t = 3)]
     runs: u32,
     /// Each run takes about 500 MiB, and mostly sleeps
@@ -56,8 +61,10 @@ async fn main() -> ExitCode {
         options.only.is_empty() || options.only.iter().any(|part| format!("{name}$").contains(part))
     };
     let cases: Vec<_> = Case::all().into_iter().filter(|case| chosen(case.to_string())).collect();
-    let plots: Vec<_> = Plot::ALL.into_iter().filter(|plot| chosen(plot.name())).collect();
-    let total = cases.len() + plots.len();
+    let plots: Vec<_> = Plot::ALL.into_iter().filter(|plot| chosen(plot.to_string())).collect();
+    let machines: Vec<_> =
+        machines::Case::ALL.into_iter().filter(|case| chosen(case.to_string())).collect();
+    let total = cases.len() + plots.len() + machines.len();
     if total == 0 || options.runs == 0 {
         missing.push("no case was chosen".into());
     }
@@ -66,7 +73,9 @@ async fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
 
-    let (failovers, stories) = (failovers(&options, &cases).await, stories(&options, &plots).await);
+    let failovers = failovers(&options, &cases).await;
+    let mut stories = endings(&options, &plots, stories::tell).await;
+    stories.extend(endings(&options, &machines, machines::run).await);
     println!("\ncluster-autoscaler {}", options.version);
     let mut failed = 0;
     for (header, rows) in [
@@ -89,17 +98,21 @@ async fn main() -> ExitCode {
 }
 
 /// Each one's row of the table, and whether it passed.
-async fn stories(options: &Options, plots: &[Plot]) -> Vec<(String, bool)> {
+async fn endings<P: Copy + Display>(
+    options: &Options,
+    plots: &[P],
+    tell: impl AsyncFn(&Options, P) -> (Ending, String),
+) -> Vec<(String, bool)> {
     let runs = plots.iter().flat_map(|plot| (1..=options.runs).map(move |number| (*plot, number)));
     let runs = stream::iter(runs).map(async |(plot, number)| {
-        let (ending, timeline) = stories::tell(options, plot).await;
-        println!("\n{}, run {number}\n{timeline}", plot.name());
+        let (ending, timeline) = tell(options, plot).await;
+        println!("\n{plot}, run {number}\n{timeline}");
         ending
     });
     let endings: Vec<_> = runs.buffered(options.parallel).collect().await;
     let rows = plots.iter().zip(endings.chunks(options.runs as usize)).map(|(plot, endings)| {
         let texts: Vec<_> = endings.iter().map(|(Ok(text) | Err(text))| text.as_str()).collect();
-        (format!("| {} | {} |", plot.name(), texts.join("; ")), endings.iter().all(Result::is_ok))
+        (format!("| {plot} | {} |", texts.join("; ")), endings.iter().all(Result::is_ok))
     });
     rows.collect()
 }

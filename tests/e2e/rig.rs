@@ -15,7 +15,7 @@ use crate::Options;
 pub const LAUNCH: Duration = Duration::from_secs(5);
 
 const LAUNCH_INSTANCES: Duration = Duration::from_secs(2);
-const BOOT: Duration = Duration::from_secs(45);
+pub const BOOT: Duration = Duration::from_secs(45);
 
 pub struct Rig {
     pub aws: FakeCloud,

@@ -1,5 +1,6 @@
 //! What happens to running nodes, with the real autoscaler buying and removing every one.
 
+use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -35,9 +36,11 @@ pub enum Plot {
 impl Plot {
     pub const ALL: [Self; 5] =
         [Self::Workloads, Self::Notice, Self::Return, Self::Consolidate, Self::Decay];
+}
 
-    pub fn name(self) -> String {
-        format!("nodes/{self:?}").to_lowercase()
+impl fmt::Display for Plot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("nodes/{self:?}").to_lowercase())
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use serde_json::json;
 use spot_expander_testkit::cloud::{FakeCloud, Fault, Group, Kind, on_demand, spot};
-use spot_expander_testkit::eventually;
+use spot_expander_testkit::cluster::FakeCluster;
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::{Setup, Sidecar, text};
+use spot_expander_testkit::{assert_says, eventually};
 
 const SIZE: &str = "Standard_D2s_v5";
 const BOTH: [&str; 2] = ["spot", "regular"];
@@ -215,4 +217,62 @@ async fn workload_identity_and_a_client_secret_both_work_and_neither_is_an_error
         text(&Setup::new(&azure).without_env("ARM_RESOURCE_GROUP").output().stderr)
             .contains("set ARM_RESOURCE_GROUP")
     );
+}
+
+#[tokio::test]
+async fn an_eviction_counts_under_either_policy() {
+    const SETS: &str = "azure:///subscriptions/sub/resourceGroups/rg/providers/Microsoft.Compute/virtualMachineScaleSets";
+    let keeps = json!({"properties": {"virtualMachineProfile": {"evictionPolicy": "Deallocate"}}});
+    let azure = azure([cheap("deletes"), cheap("keeps").with(|group| group.extra = keeps)]).await;
+    let cluster = FakeCluster::start().await;
+    let setup =
+        Setup::new(&azure).kubeconfig(&cluster.kubeconfig()).config("polling: {groups: 1s}");
+    let sidecar = setup.start().await;
+    for set in ["deletes", "keeps"] {
+        sidecar.priced(set).await;
+        cluster.objects.lock().ready.push(format!("{SETS}/{set}/virtualMachines/0"));
+        azure.resize(set, 1);
+        sidecar.until_group(set, "live", 1).await;
+    }
+    // Until then, a fall could be a read that is late.
+    tokio::time::sleep(Duration::from_secs(10)).await;
+
+    azure.resize("deletes", 0);
+    let deallocated =
+        json!([{"code": "ProvisioningState/succeeded"}, {"code": "PowerState/deallocated"}]);
+    azure.group("keeps").extra_by_machine =
+        vec![json!({"properties": {"instanceView": {"statuses": deallocated}}})];
+    sidecar.until_logged("deletes lost a young node").await;
+    sidecar.until_logged("keeps lost a young node").await;
+}
+
+#[tokio::test]
+async fn a_deallocated_machine_that_fails_to_start_backs_its_pool_off_and_is_owed_to_nobody() {
+    let machine = |state| {
+        let statuses = json!([state, {"code": "PowerState/deallocated"}]);
+        vec![
+            json!({"properties": {"timeCreated": "2020-01-01T00:00:00Z", "instanceView": {"statuses": statuses}}}),
+        ]
+    };
+    let azure = azure([cheap("spot").running(1)]).await;
+    azure.group("spot").extra_by_machine = machine(json!({"code": "ProvisioningState/succeeded"}));
+    let sidecar = Setup::new(&azure).config("polling: {groups: 1s}").start().await;
+    sidecar.until_group("spot", "verdict", "eligible").await;
+    let failed =
+        json!({"code": "ProvisioningState/failed/AllocationFailed", "time": Timestamp::now()});
+    azure.group("spot").extra_by_machine = machine(failed);
+    sidecar.until_group("spot", "verdict", "backed-off").await;
+    assert_eq!(sidecar.group("spot").await["live"], 1);
+}
+
+#[tokio::test]
+async fn the_list_of_sizes_is_optional() {
+    let azure = azure([cheap("spot")]).await;
+    azure.fault("ResourceSkus", Fault::Deny);
+    let sidecar = Sidecar::on(&azure).await;
+    assert_eq!(sidecar.priced("spot").await, "spot 0.0190");
+    assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
+    let (passed, findings) = sidecar.setup.run(&["doctor"]).await;
+    assert!(passed);
+    assert_says(&findings, &["allow Microsoft.Compute/skus/read"]);
 }

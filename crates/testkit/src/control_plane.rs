@@ -24,6 +24,7 @@ use super::eventually;
 pub const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl"];
 
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const REPLICA_SETS: &str = "/apis/apps/v1/namespaces/default/replicasets";
 
 /// An API server is busy while it starts, and would disturb the runs that are being timed.
@@ -213,16 +214,23 @@ impl ControlPlane {
     /// Stands in for a project's own definition, and accepts any content.
     pub async fn define(&self, group: &str, version: &str, kind: &str, plural: &str) {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let scale =
+            json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
+        let subresources = json!({"status": {}, "scale": scale});
         let spec = json!({
             "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}],
         });
         let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec});
-        self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
-        let path = format!("/apis/{group}/{version}/{plural}");
-        eventually("the definition is served", async || !self.get(&path).await.is_null()).await;
+        self.define_as(definition, &format!("/apis/{group}/{version}/{plural}")).await;
+    }
+
+    /// Returns once `path` is served.
+    pub async fn define_as(&self, definition: Value, path: &str) {
+        self.create(DEFINITIONS, definition).await;
+        eventually("the definition is served", async || !self.get(path).await.is_null()).await;
     }
 
     /// A kubeconfig with no more rights than this service account of kube-system.

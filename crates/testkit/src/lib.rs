@@ -19,6 +19,7 @@ pub mod cloud;
 pub mod cluster;
 pub mod control_plane;
 pub mod kubelets;
+pub mod machines;
 pub mod manifests;
 pub mod request;
 pub mod sidecar;
@@ -55,7 +56,7 @@ pub async fn serve(routes: axum::Router) -> SocketAddr {
 }
 
 /// Puts TLS in front of a server. Returns the URL and the certificate.
-async fn terminate_tls(server: SocketAddr) -> (String, String) {
+pub async fn terminate_tls(server: SocketAddr) -> (String, String) {
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let config = rustls::ServerConfig::builder_with_provider(crypto().into())
         .with_safe_default_protocol_versions()

@@ -268,6 +268,17 @@ pub fn behaviour(
     findings
 }
 
+/// Its Cluster API provider calls the API server for every group, many times in each loop.
+pub fn client_rate(line: &CommandLine) -> Option<Finding> {
+    let rate = line.value("--kube-client-qps").and_then(|rate| rate.parse().ok()).unwrap_or(5.0);
+    (rate < 20.0).then(|| {
+        Check("autoscaler").warning(
+            format!("at {rate} calls a second, each of its loops can take a minute, and so can each failover"),
+            "give it --kube-client-qps=100 --kube-client-burst=200",
+        )
+    })
+}
+
 /// Which write hand-over would use on each group. Neither permission can be tried without writing.
 pub fn writes(picker: Picker<'_>) -> Vec<Finding> {
     let check = Check("handover");
@@ -375,6 +386,15 @@ mod tests {
         let on =
             |minor| faults(behaviour(&line, Some(Release(minor)), HandoverMode::On, true)).len();
         assert_eq!([on(34), on(36)], [1, 0]);
+    }
+
+    #[test]
+    fn the_default_call_rate_is_warned_of() {
+        let warns = |flag| client_rate(&CommandLine::new("", [flag])).is_some();
+        assert_eq!(
+            ["", "--kube-client-qps=10", "--kube-client-qps=100"].map(warns),
+            [true, true, false]
+        );
     }
 
     #[test]

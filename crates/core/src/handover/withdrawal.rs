@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::pick::{Exclusion, Picker};
 use crate::settings::HandoverMode;
-use crate::state::GRACE;
+use crate::state::{Attempt, GRACE, Outcome};
 
 /// The controller watches Machines and their set apart, and must see the marks first.
 const MARK_SETTLES: Duration = Duration::from_secs(2);
@@ -126,15 +126,17 @@ impl Picker<'_> {
         }
     }
 
-    /// Among the options of the request that raised the group, or else among all groups.
+    /// Among the options of the requests that have failed there, or else among all groups.
     fn has_other_option(self, group: &GroupId) -> bool {
-        let raised = self
-            .state
-            .scale_ups
-            .0
-            .iter()
-            .rfind(|scale_up| scale_up.attempts.iter().any(|attempt| attempt.group == *group));
-        let is_offered = |id| raised.is_none_or(|one| one.request.candidate(id).is_some());
+        let has_failed = |attempt: &Attempt| {
+            attempt.group == *group
+                && matches!(attempt.outcome, Outcome::Failed { .. })
+                && !attempt.reset
+        };
+        let failed: Vec<_> =
+            self.state.scale_ups.iter().filter(|one| one.attempts.iter().any(has_failed)).collect();
+        let is_offered =
+            |id| failed.is_empty() || failed.iter().any(|one| one.request.candidate(id).is_some());
         self.state.groups.keys().any(|id| is_offered(id) && self.exclusion_of(id).is_none())
     }
 }

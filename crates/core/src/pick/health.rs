@@ -96,8 +96,8 @@ impl Picker<'_> {
     pub(super) fn health(self, option: &Candidate, price: NodePrice) -> (GroupHealth, f64) {
         let (id, nodes) = (&option.group, option.nodes);
         let (tracked, estimated) = (self.state.groups.get(id), price.basis == Basis::Estimated);
-        // With no pods it stands for whatever may be asked of the group.
-        let asked = (!option.pods.is_empty()).then_some(nodes);
+        // With no real pods it stands for whatever may be asked of the group.
+        let asked = (!option.pods.is_empty() && !self.state.autoscaler.never_asks).then_some(nodes);
         let (exclusion, risk) =
             tracked.map(|of| self.evidence(of, nodes, asked)).unwrap_or_default();
         let exclusion = exclusion.or_else(|| self.reclaimed(tracked?));

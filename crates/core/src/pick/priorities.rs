@@ -242,6 +242,14 @@ mod tests {
     }
 
     #[test]
+    fn a_quota_that_refused_many_nodes_is_not_taken_to_have_room_for_one() {
+        let mut scene = scene();
+        scene.state().autoscaler.never_asks = true;
+        scene.resize("a", 8).fail("a", "Max spot instance count exceeded");
+        assert!(names(&order(&scene, &Tiers::default())).starts_with("od"));
+    }
+
+    #[test]
     fn groups_are_compared_per_unit_of_their_own_size() {
         let mut scene = scene();
         for (id, capacity) in [("a", 2000), ("b", 2000), ("c", 8000)] {

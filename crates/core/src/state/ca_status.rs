@@ -145,6 +145,19 @@ mod tests {
         assert_eq!(undated(scene.wait(3600)), Some(FailureClass::Timeout));
     }
 
+    /// With fast delete, the failed machine and Azure's reason can be gone before we read them.
+    #[test]
+    fn a_machine_that_the_autoscaler_has_already_deleted_still_ends_its_attempt() {
+        let groups = [spot("spot", "m5.large", "a", 0.03), spot("next", "c5.large", "a", 0.04)];
+        let mut scene = Scene::new(groups).with_handover(36);
+        scene.state().autoscaler.provider = crate::model::Provider::Azure;
+        assert_eq!(scene.ask(), ["spot"]);
+        scene.resize("spot", 2).wait(20).resize("spot", 0);
+        assert_eq!(complain(&mut scene, "provisioning-state-failed"), Some(FailureClass::Capacity));
+        assert_eq!(scene.wait(1).hand_over(), "");
+        assert_eq!(scene.ask(), ["next"]);
+    }
+
     #[test]
     fn what_the_cloud_has_told_us_is_not_counted_again() {
         for (seconds, code) in [(60, "placeholder-cannot-be-fulfilled"), (900, "timeout")] {

@@ -292,6 +292,28 @@ mod tests {
     }
 
     #[test]
+    fn where_the_group_stays_whole_a_machine_was_taken_if_it_served_and_nobody_retired_it() {
+        let removal = Taint { key: "ToBeDeletedByClusterAutoscaler".into(), ..Taint::default() };
+        let removed = Node { taints: vec![removal], ..Node::default() };
+        for deallocates in [false, true] {
+            for (node, losses) in [(Some(&Node::default()), 1), (Some(&removed), 0), (None, 0)] {
+                let mut scene = running_for(86_400);
+                scene.engine.nodes_listed(Some([].into()));
+                scene.engine.node_changed("cheap/0".into(), node);
+                scene.edit("cheap", |group| group.absorbs_losses = true).wait(15);
+                scene.engine.node_changed("cheap/0".into(), None);
+                scene.edit("cheap", |group| {
+                    group.instances.as_mut().unwrap().pop_first();
+                    group.size.live -= u32::from(!deallocates);
+                    group.size.desired = group.size.live;
+                });
+                assert_eq!(lost(&mut scene), losses);
+                assert!(!scene.state().groups[&"cheap".into()].losses.awaits_pods());
+            }
+        }
+    }
+
+    #[test]
     fn a_notice_and_its_loss_count_once_whatever_the_machines_age() {
         for age in [60, 86_400] {
             let mut scene = running_for(age);
