@@ -10,6 +10,7 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use spot_expander_testkit::cloud::{Kind, Launches};
 use spot_expander_testkit::machines::Platform::{self, ClusterApi, Gardener};
+use spot_expander_testkit::machines::now;
 use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
 use spot_expander_testkit::{assert_says, eventually, manifests, serve, terminate_tls};
 use tokio::sync::Semaphore;
@@ -176,7 +177,8 @@ async fn a_rollout_and_a_machine_that_the_autoscaler_removes_itself_are_left_alo
         let mut fleet = busy(platform).await;
         fleet.fail(4, 2, STOCKOUT).await;
         if platform == ClusterApi {
-            let outdated = json!({"status": {"upToDateReplicas": 3}});
+            let rolling = json!({"type": "RollingOut", "status": "True", "reason": "RollingOut", "message": "", "lastTransitionTime": now()});
+            let outdated = json!({"status": {"conditions": [rolling]}});
             platform.change(&fleet.cluster, "MachineDeployment", "spot/status", outdated).await;
         }
         let sidecar = fleet.handing_over().await.start().await;

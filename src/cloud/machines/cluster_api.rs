@@ -12,7 +12,7 @@ use spot_expander_core::model::{
 
 use super::api::{Api, Kind};
 use super::infrastructure::Reference;
-use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::objects::{Certainty, Failure, Found, is_behind, replicas, selector, tags, text, zones};
 use super::provider;
 use crate::telemetry::ApiResult;
 
@@ -164,9 +164,7 @@ fn launch(object: &DynamicObject, template: &Value, provider: Provider) -> Optio
 /// Or paused.
 pub fn is_rolling_out(object: &DynamicObject) -> bool {
     let status = &object.data["status"];
-    let current =
-        ["upToDateReplicas", "updatedReplicas"].iter().find_map(|key| status[key].as_u64());
-    current.zip(status["replicas"].as_u64()).is_some_and(|(current, all)| current < all)
+    is_behind(object, "updatedReplicas")
         || object.annotations().contains_key("cluster.x-k8s.io/paused")
         || conditions(status).any(|one| {
             (one["type"] == "RollingOut" || one["type"] == "Paused") && one["status"] == "True"

@@ -6,7 +6,7 @@ use serde_json::Value;
 use spot_expander_core::model::{CapacityType, HourlyPrice, Launch, NodeGroup, Provider, Size};
 
 use super::api::{Api, Kind};
-use super::objects::{Certainty, Failure, Found, replicas, selector, tags, text, zones};
+use super::objects::{Certainty, Failure, Found, is_behind, replicas, selector, tags, text, zones};
 use super::provider;
 use crate::telemetry::ApiResult;
 
@@ -69,9 +69,11 @@ fn launch(class: &Value, provider: Provider) -> Option<Launch> {
 
 /// Or frozen, or in the middle of a scale-down of cluster-autoscaler's.
 pub fn is_rolling_out(deployment: &DynamicObject) -> bool {
-    let count = |key| deployment.data["status"][key].as_u64().unwrap_or(0);
+    let updated = deployment.data["status"].get("updatedReplicas");
     let leaving = deployment.annotations().get("node.machine.sapcloud.io/trigger-deletion-by-mcm");
-    count("updatedReplicas") < count("replicas")
+    // A count of zero is left out.
+    updated.is_none()
+        || is_behind(deployment, "updatedReplicas")
         || deployment.labels().contains_key("freeze")
         || leaving.is_some_and(|names| !names.is_empty())
 }

@@ -79,6 +79,12 @@ pub fn replicas(object: &DynamicObject) -> u32 {
     object.data["spec"]["replicas"].as_u64().and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
 
+/// Whether this count of its status is below that of all its Machines.
+pub fn is_behind(object: &DynamicObject, count: &str) -> bool {
+    let [some, all] = [count, "replicas"].map(|key| object.data["status"][key].as_u64());
+    some.zip(all).is_some_and(|(some, all)| some < all)
+}
+
 pub fn selector(object: &DynamicObject) -> Labels {
     let labels = object.data.pointer("/spec/selector/matchLabels").cloned().unwrap_or_default();
     serde_json::from_value(labels).unwrap_or_default()

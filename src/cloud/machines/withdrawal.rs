@@ -12,7 +12,7 @@ use spot_expander_core::settings::WritePermit;
 
 use super::api::Kind;
 use super::infrastructure::{self, InfraMachine};
-use super::objects::{Found, replicas, text};
+use super::objects::{Found, is_behind, replicas, text};
 use super::{Flavour, Machines, cluster_api, gardener, marks};
 use crate::cloud::Withdrawer;
 use crate::kube::Access;
@@ -60,7 +60,9 @@ impl Withdrawer for Machines {
             min,
             generation,
             resource_version: object.resource_version().ok_or_else(gone)?,
-            observed: object.data["status"]["observedGeneration"] == generation,
+            // A new Machine takes a moment to be counted as up to date.
+            observed: object.data["status"]["observedGeneration"] == generation
+                && !is_behind(&object, "upToDateReplicas"),
             rolling_out: rolling_out || sets.len() > 1 || object.data["spec"]["paused"] == true,
             machines: machines
                 .iter()
