@@ -1,9 +1,14 @@
-# Values for the official cluster-autoscaler chart, on Kubernetes 1.29 or later. Edit each line marked
-# CHANGE, and give this file after your own. Helm replaces lists, so merge any that you set too.
+# Values for the official cluster-autoscaler chart, 9.42.0 or later, on Kubernetes 1.29 or later.
+# `spot-expander generate` prints values that fit your install. To use these instead, edit each line
+# marked CHANGE, and give this file after your own. Beside adding the sidecar, it changes this:
+# - It replaces your expander chain. Without `priority` there, the chart deletes your priorities.
+# - Helm replaces lists, so your initContainers, extraVolumes, extraVolumeMounts, extraObjects and
+#   rbac.additionalRules are lost unless you merge them in here.
+# - It sets cloudProvider, and the security context of cluster-autoscaler's own container.
 cloudProvider: aws
 
 extraArgs:
-  expander: grpc,least-waste
+  expander: grpc,least-waste # CHANGE, to grpc and then the chain that you have
   grpc-expander-url: 127.0.0.1:7000
   grpc-expander-cert: /var/lib/spot-expander/ca.crt
 
@@ -20,6 +25,7 @@ initContainers:
       - { name: SPOT_EXPANDER_OBSERVE, value: "true" }
       - { name: SPOT_EXPANDER_HANDOVER, value: "false" }
       - { name: SPOT_EXPANDER_FAIL_OPEN, value: "true" }
+      - { name: SPOT_EXPANDER_KEEP_LEDGER, value: "true" }
       - { name: SPOT_EXPANDER_STATE_DIR, value: /var/lib/spot-expander }
       - { name: SPOT_EXPANDER_CONFIG, value: /etc/spot-expander/config.yaml }
       - { name: SPOT_EXPANDER_LOG_FORMAT, value: json }
@@ -64,6 +70,19 @@ extraObjects:
     data:
       config.yaml: |
         # See docs/configuration.md. Edits apply without a restart.
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: Role
+    metadata: { name: spot-expander-ledger, namespace: "{{ .Release.Namespace }}" }
+    rules:
+      - { apiGroups: [""], resources: [configmaps], resourceNames: [spot-expander-ledger], verbs: [get, create, patch, delete] }
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: RoleBinding
+    metadata: { name: spot-expander-ledger, namespace: "{{ .Release.Namespace }}" }
+    roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: spot-expander-ledger }
+    subjects:
+      - kind: ServiceAccount
+        name: '{{ include "cluster-autoscaler.serviceAccountName" . }}'
+        namespace: "{{ .Release.Namespace }}"
 
 rbac:
   additionalRules:

@@ -2,13 +2,28 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use spot_expander_core::engine::Engine;
+use spot_expander_core::engine::{Engine, Told};
 use spot_expander_core::model::GroupId;
 use spot_expander_core::pick::{Basis, Ranked, Share};
+
+use super::mode::{Mode, Names};
 
 #[derive(Serialize, Deserialize)]
 pub struct Decisions {
     pub decisions: Vec<Decision>,
+    /// Of what came of them.
+    #[serde(flatten)]
+    pub story: Story,
+}
+
+/// Also `/v1/pods/…` and `/v1/nodes/…`. An earlier release's server gives none of it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Story {
+    pub mode: Option<Mode>,
+    pub names: Names,
+    /// Oldest first.
+    pub story: Vec<Told>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -21,6 +36,11 @@ pub struct Decision {
     pub observed: bool,
     pub raised: Option<GroupId>,
     pub options: Vec<RankedOption>,
+    /// How many holds in a row it stands for.
+    #[serde(default)]
+    pub times: u32,
+    /// What the pick costs, against the next best.
+    pub margin: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +80,7 @@ pub struct Terms {
     pub notes: Vec<String>,
 }
 
-pub fn view(engine: &Engine) -> Decisions {
+pub fn view(engine: &Engine, story: Story) -> Decisions {
     let decisions = engine.decisions().map(|decision| Decision {
         at: decision.at,
         summary: decision.to_string(),
@@ -71,9 +91,11 @@ pub fn view(engine: &Engine) -> Decisions {
             .map(|hold| Hold { cause: <&str>::from(hold.cause).into(), until: hold.until }),
         observed: decision.observed,
         raised: decision.raised.clone(),
+        times: decision.times,
+        margin: decision.margin(),
         options: decision.ranking.iter().map(option).collect(),
     });
-    Decisions { decisions: decisions.collect() }
+    Decisions { decisions: decisions.collect(), story }
 }
 
 fn option(ranked: &Ranked) -> RankedOption {

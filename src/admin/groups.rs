@@ -9,11 +9,18 @@ use spot_expander_core::pick::{Basis, CommitmentUse, Exclusion, Picker, Ranked};
 use spot_expander_core::settings::HandoverMode;
 use spot_expander_core::state::GroupState;
 
+use super::mode::{self, Mode, Names};
 use super::nodes;
 use crate::telemetry::Problem;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
+    /// An earlier release's server gives none of these three.
+    pub mode: Option<Mode>,
+    #[serde(default)]
+    pub names: Names,
+    #[serde(default)]
+    pub unmatched_selectors: Vec<String>,
     pub groups: Vec<Group>,
     pub problems: Vec<Problem>,
     /// Capacity reservations too.
@@ -87,7 +94,16 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
         }
     };
     let commitments = picker.prepaid(|size| size.live).usage().cloned().collect();
-    Status { groups, problems, commitments, handover, plan: engine.rebalance().map(nodes::view) }
+    Status {
+        mode: Some(mode::view(engine, &problems)),
+        names: Names::of(engine),
+        unmatched_selectors: engine.unmatched_selectors(),
+        groups,
+        problems,
+        commitments,
+        handover,
+        plan: engine.rebalance().map(nodes::view),
+    }
 }
 
 fn group(tracked: &GroupState, ranked: &Ranked, picker: Picker<'_>) -> Group {

@@ -8,52 +8,72 @@ use tracing::{info, warn};
 use crate::cloud;
 use crate::cloud::Cloud;
 use crate::cloud::machines::{Flavour, Machines};
-use crate::config::{CloudName, ClusterFlags, ServeFlags};
+use crate::config::{CloudName, ClusterFlags, KubectlFlags, MachineFlags, ServeFlags};
 use crate::kube::{Cluster, ClusterSource};
 use crate::store::CertificateSource;
 use crate::telemetry::ApiHealth;
 
+/// Where the groups are.
+pub struct CloudSource<'a> {
+    pub cloud: CloudName,
+    pub specs: &'a [String],
+    pub queue: Option<String>,
+    /// On AWS, in place of the environment's.
+    pub region: Option<String>,
+    pub machines: &'a MachineFlags,
+    pub cluster: Option<ClusterSource>,
+}
+
+impl<'a> From<&'a ServeFlags> for CloudSource<'a> {
+    fn from(flags: &'a ServeFlags) -> Self {
+        Self {
+            cloud: flags.cloud,
+            specs: &flags.node_group_auto_discovery,
+            queue: flags.interruption_queue.clone(),
+            region: None,
+            machines: &flags.machines,
+            cluster: source(&flags.cluster).filter(|_| !flags.no_cluster),
+        }
+    }
+}
+
 pub async fn cloud(
-    flags: &ServeFlags,
+    from: CloudSource<'_>,
     health: &Arc<ApiHealth>,
 ) -> anyhow::Result<Option<Arc<dyn Cloud>>> {
-    let specs = &flags.node_group_auto_discovery;
-    let queue = flags.interruption_queue.clone();
+    let (specs, machines) = (from.specs, from.machines);
     ensure!(
-        queue.is_none() || flags.cloud == CloudName::Aws,
+        from.queue.is_none() || from.cloud == CloudName::Aws,
         "--interruption-queue is for --cloud aws"
     );
-    let flavour = match flags.cloud {
+    let flavour = match from.cloud {
         CloudName::None => return Ok(None),
         CloudName::Gardener => Flavour::Gardener,
         CloudName::ClusterApi => Flavour::ClusterApi,
-        name => return sdk(name, specs, queue, health).await.map(Some),
+        _ => return sdk(from, health).await.map(Some),
     };
-    let machines = &flags.machines;
+
     let named = machines.machine_kubeconfig.clone().map(ClusterSource::Kubeconfig);
-    let source = named.or(source(&flags.cluster).filter(|_| !flags.no_cluster));
+    let source = named.or(from.cluster.clone());
     let source =
         source.context("there is no cluster to read machines from: give --machine-kubeconfig")?;
     let cluster =
         Cluster::connect(&source, machines.machine_namespace.clone(), Arc::clone(health)).await?;
     let prices = match machines.prices_from {
-        Some(name) => Some(sdk(name, &[], None, health).await?),
+        Some(cloud) => Some(sdk(CloudSource { cloud, specs: &[], ..from }, health).await?),
         None => None,
     };
     Ok(Some(Arc::new(Machines::new(flavour, cluster, specs, prices)?)))
 }
 
 #[allow(clippy::unused_async, reason = "only some of the clouds that can be built in await")]
-async fn sdk(
-    name: CloudName,
-    specs: &[String],
-    #[allow(unused_variables, reason = "only AWS has one")] queue: Option<String>,
-    health: &Arc<ApiHealth>,
-) -> anyhow::Result<Arc<dyn Cloud>> {
-    let health = Arc::clone(health);
-    Ok(match name {
+async fn sdk(from: CloudSource<'_>, health: &Arc<ApiHealth>) -> anyhow::Result<Arc<dyn Cloud>> {
+    let (specs, health) = (from.specs, Arc::clone(health));
+    Ok(match from.cloud {
         #[cfg(feature = "aws")]
-        CloudName::Aws => Arc::new(cloud::aws::Aws::connect(specs, queue, health).await?),
+        CloudName::Aws => {
+            Arc::new(cloud::aws::Aws::connect(specs, from.queue, from.region, health).await?)
+        }
         #[cfg(feature = "azure")]
         CloudName::Azure => Arc::new(cloud::azure::Azure::connect(specs, health)?),
         #[cfg(feature = "gcp")]
@@ -86,10 +106,26 @@ pub async fn cluster(
     }
 }
 
+pub fn is_in_cluster() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+pub fn kubectl_source(flags: &KubectlFlags) -> ClusterSource {
+    match (flags.kubeconfig.clone(), flags.context.clone()) {
+        (None, None) if is_in_cluster() && std::env::var_os("KUBECONFIG").is_none() => {
+            ClusterSource::InCluster
+        }
+        (file, context) => ClusterSource::Kubectl { file, context },
+    }
+}
+
+pub async fn as_kubectl(flags: &KubectlFlags, health: Arc<ApiHealth>) -> anyhow::Result<Cluster> {
+    Ok(Cluster::connect(&kubectl_source(flags), flags.autoscaler_namespace.clone(), health).await?)
+}
+
 pub fn source(flags: &ClusterFlags) -> Option<ClusterSource> {
-    let in_cluster = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     let named = flags.kubeconfig.clone().map(ClusterSource::Kubeconfig);
-    named.or(in_cluster.then_some(ClusterSource::InCluster))
+    named.or(is_in_cluster().then_some(ClusterSource::InCluster))
 }
 
 pub fn certificates(flags: &ServeFlags) -> CertificateSource {

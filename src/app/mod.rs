@@ -21,10 +21,11 @@ use tracing::{info, warn};
 
 use crate::cloud::Cloud;
 use crate::controllers::holds::Holds;
+use crate::controllers::ledger::LedgerKeeper;
 use crate::controllers::rebalance::Rebalancer;
 use crate::controllers::{
-    Poller, autoscaler, availability, certificates, events, groups, handover, interruptions, nodes,
-    persist, reservations, withdrawal,
+    Poller, autoscaler, availability, certificates, events, groups, handover, interruptions,
+    ledger, nodes, persist, reservations, selectors, withdrawal,
 };
 use crate::kube::Cluster;
 use crate::store::{CertificateSource, Certificates, StateFile, Store};
@@ -38,6 +39,7 @@ pub struct Parts {
     pub cloud: Option<Arc<dyn Cloud>>,
     pub cluster: Option<Cluster>,
     pub autoscaler_pod: Option<PodName>,
+    pub keeps_ledger: bool,
     pub state_dir: PathBuf,
     pub admin_listen: SocketAddr,
     pub grpc: Option<Grpc>,
@@ -55,6 +57,7 @@ pub struct Sidecar {
     store: Arc<Store>,
     tasks: JoinSet<anyhow::Result<()>>,
     shutdown: Option<oneshot::Sender<()>>,
+    ledger: Option<Arc<LedgerKeeper>>,
 }
 
 pub fn create_state_dir(dir: &Path) -> anyhow::Result<()> {
@@ -74,15 +77,21 @@ impl Sidecar {
         let store = &parts.store;
         let (subscription, shared) = (store.subscribe(), || Arc::clone(store));
         let its_pod = parts.cluster.clone().zip(parts.autoscaler_pod);
+        let mut line = None;
         if let Some((cluster, pod)) = &its_pod {
-            autoscaler::read_pod(cluster, store, pod).await;
+            line = autoscaler::read_pod(cluster, store, pod).await;
         }
         let holds = parts.cluster.clone().map(|cluster| Arc::new(Holds::new(cluster, shared())));
         if let Some(holds) = &holds {
             holds.sync().await;
         }
-        let mut sidecar =
-            Self { address: None, store: Arc::clone(store), tasks: JoinSet::new(), shutdown: None };
+        let mut sidecar = Self {
+            address: None,
+            store: Arc::clone(store),
+            tasks: JoinSet::new(),
+            shutdown: None,
+            ledger: None,
+        };
         if let Some(grpc) = parts.grpc {
             sidecar.serve(grpc).await?;
         }
@@ -114,6 +123,13 @@ impl Sidecar {
             sidecar.spawn(groups::infer(shared()));
         }
         sidecar.spawn(persist::run(shared()));
+        sidecar.spawn(selectors::run(shared()));
+        sidecar.spawn(ledger::account(shared()));
+        if let Some(cluster) = parts.cluster.clone().filter(|_| parts.keeps_ledger) {
+            let keeper =
+                Arc::clone(sidecar.ledger.insert(Arc::new(LedgerKeeper::new(cluster, shared()))));
+            sidecar.spawn(keeper.run());
+        }
         if let Some(holds) = holds {
             sidecar.spawn(holds.run());
         }
@@ -126,7 +142,7 @@ impl Sidecar {
             warn!("`rebalance` and `decay` do nothing without a cluster: give --kubeconfig");
         }
         if let Some((cluster, pod)) = its_pod {
-            sidecar.spawn(autoscaler::follow_pod(cluster, shared(), pod));
+            sidecar.spawn(autoscaler::follow_pod(cluster, shared(), pod, line));
         }
         let grpc = sidecar.address.map(tracing::field::display);
         info!(grpc, admin = %admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
@@ -167,6 +183,10 @@ impl Sidecar {
         if self.shutdown.is_some_and(|shutdown| shutdown.send(()).is_ok()) {
             timeout(DRAIN, self.tasks.join_next()).await.ok();
         }
+        self.store.update(|engine| engine.account(Timestamp::now()));
+        if let Some(keeper) = &self.ledger {
+            keeper.share().await;
+        }
         if let Ok(Err(error)) = timeout(DRAIN, self.store.save()).await {
             warn!(%error, "can't save state on the way out");
         }
@@ -192,6 +212,7 @@ mod tests {
             store: Store::in_memory(),
             tasks: JoinSet::new(),
             shutdown: None,
+            ledger: None,
         };
         sidecar.spawn(std::future::pending());
         sidecar.spawn(async { panic!("a bug") });

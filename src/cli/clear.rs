@@ -13,7 +13,7 @@ use crate::config::StateDir;
 
 #[derive(Debug, Args)]
 pub struct Clear {
-    /// The group, as `status --json` names it
+    /// The group, by its name or its id
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     group: Option<String>,
 

@@ -117,6 +117,7 @@ impl Stage {
             cloud: Some(Arc::clone(&world) as _),
             cluster: None,
             autoscaler_pod: None,
+            keeps_ledger: false,
             state_dir: dir.to_owned(),
             admin_listen: any_port,
             grpc: Some(Grpc {
@@ -175,6 +176,12 @@ impl Stage {
 
     fn narrate(&mut self) -> anyhow::Result<()> {
         while let Ok(event) = self.events.try_recv() {
+            // The world tells of these itself.
+            if matches!(event, EngineEvent::Joined { .. })
+                || matches!(&event, EngineEvent::Raised { group, after } if after.picks.contains(group))
+            {
+                continue;
+            }
             for (index, clause) in event.to_string().split("; ").enumerate() {
                 self.say(if index == 0 { "expander" } else { "" }, clause)?;
             }

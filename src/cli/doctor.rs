@@ -6,19 +6,19 @@ use std::sync::Arc;
 use anyhow::ensure;
 use clap::Args;
 use jiff::Timestamp;
-use spot_expander_core::engine::doctor;
 use spot_expander_core::engine::doctor::{Check, Endpoint, Finding, Level};
-use spot_expander_core::model::{AutoscalerInfo, CommandLine, counted};
+use spot_expander_core::engine::{Engine, doctor};
+use spot_expander_core::model::{AutoscalerInfo, CommandLine, counted, escape_json};
 use spot_expander_core::settings::{HandoverMode, Settings};
 use tracing::Level as LogLevel;
 
-use super::inspect::wrapped;
+use super::layout::wrapped;
 use crate::app::connect;
 use crate::cloud::Cloud;
 use crate::config;
 use crate::config::{CloudName, LogFlags, LogFormat, ServeFlags, Switches};
 use crate::controllers::{Poller, autoscaler, groups};
-use crate::kube::{Access, Cluster};
+use crate::kube::{Access, Cluster, SharedMap};
 use crate::store::{CertificateSource, StateFile, Store};
 use crate::telemetry::start_logging;
 
@@ -79,7 +79,11 @@ impl Doctor {
         let problems = counted(count(Level::Problem), "problem");
         let tally = format!("{problems}, {}", counted(count(Level::Warning), "warning"));
         if self.json {
-            writeln!(stdout(), "{}", serde_json::json!({ "findings": findings }))?;
+            writeln!(
+                stdout(),
+                "{}",
+                escape_json(&serde_json::json!({ "findings": findings }).to_string())
+            )?;
         } else {
             findings.iter().flat_map(render).try_for_each(|line| writeln!(stdout(), "{line}"))?;
         }
@@ -147,15 +151,19 @@ impl Examination<'_> {
         self.cloud(line.as_ref(), handover).await;
         if let Some(cluster) = &cluster {
             self.cluster(cluster).await;
-            if line.as_ref().is_some_and(|line| line.balancing().is_some()) {
-                let nodes = cluster.node_labels().await.unwrap_or_default();
-                self.findings
-                    .extend(self.store.read(|engine| doctor::balancing(engine.state(), &nodes)));
-            }
+            let nodes = cluster.node_labels().await.unwrap_or_default();
+            self.store
+                .update(|engine| nodes.values().for_each(|labels| engine.labels_read(labels)));
+            self.findings
+                .extend(self.store.read(|engine| doctor::balancing(engine.state(), &nodes)));
         } else if self.store.read(|engine| engine.settings().plans_nodes()) {
             let finding = "`rebalance` and `decay` do nothing without a cluster";
             self.findings.push(Check("cluster").problem(finding, "give --kubeconfig"));
         }
+        let unmatched = self.store.read(Engine::unmatched_selectors).into_iter();
+        self.findings.extend(
+            unmatched.map(|text| Check("config").warning(text, "correct or remove that selector")),
+        );
         if !flags.publishing.publish {
             self.autoscaler(line.as_ref(), handover);
         }
@@ -172,7 +180,7 @@ impl Examination<'_> {
 
     async fn cloud(&mut self, line: Option<&CommandLine>, handover: HandoverMode) {
         let check = Check("cloud");
-        let cloud = connect::cloud(self.flags, &self.store.health).await;
+        let cloud = connect::cloud(self.flags.into(), &self.store.health).await;
         let Some(cloud) = self.set_up(cloud) else { return };
 
         let named: Vec<_> =
@@ -242,8 +250,15 @@ impl Examination<'_> {
         needs.extend(self.store.read(|engine| needed_for_nodes(engine.settings())));
         if self.store.read(|engine| engine.settings().handover.enabled) {
             let holds = ["get", "create", "patch"]
-                .map(|verb| Access::ConfigMap(verb, "spot-expander-holds"));
+                .map(|verb| Access::ConfigMap(verb, SharedMap::HOLDS.name));
             needs.extend(holds.map(|access| (access, "holds end with our pod")));
+        }
+        if self.flags.keep_ledger {
+            let ledger = ["get", "create", "patch"]
+                .map(|verb| Access::ConfigMap(verb, SharedMap::LEDGER.name));
+            needs.extend(
+                ledger.map(|access| (access, "the report and the fallbacks end with our pod")),
+            );
         }
         if self.flags.publishing.publish {
             let update = Access::ConfigMap("update", "cluster-autoscaler-priority-expander");

@@ -1,65 +1,160 @@
 //! `spot-expander explain`.
 
+use clap::Args;
 use jiff::Timestamp;
+use spot_expander_core::engine::Told;
+use spot_expander_core::model::{TimestampExt, brief};
 use spot_expander_core::pick::Basis;
 
-use super::inspect::{ago, table, wrapped};
-use crate::admin::decisions::{Decision, Decisions, RankedOption};
+use super::inspect::{Inspect, standby};
+use super::layout::{ago, paragraphs, table, wrapped};
+use crate::admin::decisions::{Decision, Decisions, RankedOption, Story};
+use crate::admin::mode::{Activity, Names};
 
-pub const ROUTE: &str = "/v1/decisions";
 /// The rest are in `--json`.
 const SHOWN: usize = 5;
-const LEGEND: &str = "* picked. COST is the NODES that aren't prepaid × PRICE/H ÷ WORK, the vCPU equivalents \
-    placed. RISK is that the launch fails. EXPECTED adds what that and lost machines cost. ~ marks an estimate.";
+const LEGEND: &str = "* picked. TOTAL/H is for the NODES that aren't prepaid. RISK is that the launch fails. \
+    VS PICK compares the cost of the same work, with what that risk and lost machines add. ~ marks an estimate.";
+const NEVER_ASKED: &str = "Cluster-autoscaler has not asked since this process started. If it has scaled up \
+    since, check its --expander, --grpc-expander-url and --grpc-expander-cert.";
+const PUBLISHING: &str =
+    "We publish priorities, so cluster-autoscaler never asks us. `status` shows each group.";
 
-pub fn render(page: Decisions, now: Timestamp) -> Vec<String> {
-    let Decisions { decisions } = page;
-    if decisions.is_empty() {
-        return wrapped(
-            "",
-            "Cluster-autoscaler has not asked since this process started. If it has scaled up since, \
-             check its --expander, --grpc-expander-url and --grpc-expander-cert.",
-        );
+#[derive(Debug, Args)]
+pub struct Explain {
+    /// Tell what happened to this pod, from cluster-autoscaler's first request to its node
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = object_name, conflicts_with = "node")]
+    pod: Option<String>,
+
+    /// Tell why this Node, or the machine of this name, was bought
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    node: Option<String>,
+
+    #[command(flatten)]
+    server: Inspect,
+}
+
+impl Explain {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (route, unknown) = match (self.pod, self.node) {
+            (Some(pod), _) => {
+                let pod = if pod.contains('/') { pod } else { format!("default/{pod}") };
+                let why = "It may have had a node already, fit no group, or come before this process started";
+                (
+                    format!("/v1/pods/{pod}"),
+                    format!("Cluster-autoscaler has not asked us about the pod {pod}. {why}."),
+                )
+            }
+            (_, Some(node)) => {
+                let node = node.trim_start_matches("node/");
+                let why = "It may be older than this process, or no scale-up that we were asked about brought it";
+                (format!("/v1/nodes/{node}"), format!("We know nothing of the node {node}. {why}."))
+            }
+            _ => return self.server.show("/v1/decisions", decisions).await,
+        };
+        let render = |Story { mode, names, story }, now| {
+            let lines = story.iter().flat_map(|told| step(told, &names, now)).collect();
+            paragraphs([
+                standby(mode.as_ref()),
+                if story.is_empty() { wrapped("", &unknown) } else { lines },
+            ])
+        };
+        self.server.show(&route, render).await
     }
+}
+
+fn object_name(text: &str) -> Result<String, &'static str> {
+    let is_name = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    };
+    let text = text.trim();
+    let is_valid = text.splitn(2, '/').all(is_name);
+    is_valid.then(|| text.to_owned()).ok_or("write a name as kubectl shows it")
+}
+
+fn decisions(page: Decisions, now: Timestamp) -> Vec<String> {
+    let Decisions { decisions, story: Story { mode, names, story } } = page;
+    let standby = standby(mode.as_ref());
+    let shown = &decisions[..decisions.len().min(SHOWN)];
+    let since = shown.last().map(|oldest| oldest.at).filter(|_| decisions.len() > SHOWN);
+    let steps = story
+        .iter()
+        .filter(|told| Some(told.at) >= since)
+        .map(|told| (told.at, step(told, &names, now)));
+    let mut parts: Vec<_> =
+        shown.iter().map(|one| (one.at, explained(one, &names, now))).chain(steps).collect();
     // Oldest first, so that the latest is next to the prompt.
-    let shown = decisions.iter().take(SHOWN).rev().flat_map(|decision| explained(decision, now));
-    shown.chain(wrapped("", LEGEND)).collect()
+    parts.sort_by_key(|(at, _)| *at);
+    let closing = match mode.map(|mode| mode.activity) {
+        _ if !shown.is_empty() => wrapped("", LEGEND),
+        _ if !standby.is_empty() => Vec::new(),
+        Some(Activity::Publishing) => wrapped("", PUBLISHING),
+        _ => wrapped("", NEVER_ASKED),
+    };
+    paragraphs(
+        [standby].into_iter().chain(parts.into_iter().map(|(_, lines)| lines)).chain([closing]),
+    )
 }
 
-fn explained(decision: &Decision, now: Timestamp) -> Vec<String> {
+fn step(told: &Told, names: &Names, now: Timestamp) -> Vec<String> {
+    let repeats = format!(" ({} times in {})", told.times, brief(told.last_at.after(told.at)));
+    let text = names.in_text(&told.text) + if told.times > 1 { &repeats } else { "" };
+    let reasons = told.reasons.iter().flat_map(|reason| wrapped("    ", &names.in_text(reason)));
+    wrapped(&format!("{}: ", ago(told.at, now)), &text).into_iter().chain(reasons).collect()
+}
+
+fn explained(decision: &Decision, names: &Names, now: Timestamp) -> Vec<String> {
     let headline = decision.summary.split("; skipped").next().unwrap_or_default();
-    let mut lines = wrapped("", &format!("{}: {headline}", ago(decision.at, now)));
-    if let Some(raised) = &decision.raised {
-        let verdict = if decision.picks.contains(raised) { "" } else { ", which was not our pick" };
-        lines.extend(wrapped("", &format!("cluster-autoscaler then raised {raised}{verdict}")));
+    let repeats = format!(" ({} times in a row)", decision.times);
+    let text = names.in_text(headline) + if decision.times > 1 { &repeats } else { "" };
+    let mut lines = wrapped(&format!("{}: ", ago(decision.at, now)), &text);
+    if decision.hold.is_some() {
+        return lines;
     }
-    let header = ["GROUP", "", "TIER", "NODES", "PRICE/H", "WORK", "COST", "RISK", "EXPECTED"];
-    let rows = decision.options.iter().map(|option| {
-        let note = (option.reason != option.verdict).then(|| option.reason.clone());
-        (
-            row(option, decision.picks.contains(&option.id)),
-            note.into_iter().chain(option.terms.notes.clone()).collect(),
-        )
+    let raised = decision.raised.as_ref().map(|raised| {
+        let verdict = if decision.picks.contains(raised) { "" } else { ", which was not our pick" };
+        format!("cluster-autoscaler then raised {raised}{verdict}")
     });
-    lines.extend(table(header, rows));
-    lines.push(String::new());
-    lines
+    lines.extend(
+        decision
+            .margin
+            .iter()
+            .chain(&raised)
+            .flat_map(|text| wrapped("    ", &names.in_text(text))),
+    );
+    let pick = decision.options.iter().find(|option| decision.picks.contains(&option.id));
+    let header = ["GROUP", "", "TIER", "PODS", "NODES", "PRICE/H", "TOTAL/H", "RISK", "VS PICK"];
+    let rows = decision.options.iter().map(|option| {
+        let note = (option.reason != option.verdict).then(|| names.in_text(&option.reason));
+        let row = row(option, names, decision.picks.contains(&option.id), pick);
+        (row, note.into_iter().chain(option.terms.notes.clone()).collect())
+    });
+    [lines, table(header, rows)].concat()
 }
 
-fn row(option: &RankedOption, picked: bool) -> [String; 9] {
+fn row(
+    option: &RankedOption,
+    names: &Names,
+    picked: bool,
+    pick: Option<&RankedOption>,
+) -> [String; 9] {
     let about = if option.price_basis == Basis::Estimated { "~" } else { "" };
+    let total = (f64::from(option.nodes) - option.terms.prepaid_nodes).max(0.0) * option.price;
+    let other = pick.filter(|pick| pick.id != option.id && pick.expected_cost > 0.0);
     [
-        option.id.to_string(),
+        names.get(&option.id),
         if picked { "*" } else { "" }.into(),
         option.tier.to_string(),
+        option.pods.to_string(),
         option.nodes.to_string(),
         format!("{about}{:.4}", option.price),
-        format!("{:.2}", option.work),
-        format!(
-            "{:.5}",
-            option.terms.cost.unwrap_or(f64::from(option.nodes) * option.price / option.work)
-        ),
+        format!("{about}{total:.4}"),
         format!("{:.0}%", option.risk * 100.0),
-        format!("{:.5}", option.expected_cost),
+        other
+            .map(|pick| {
+                format!("{:+.0}%", (option.expected_cost / pick.expected_cost - 1.0) * 100.0)
+            })
+            .unwrap_or_default(),
     ]
 }

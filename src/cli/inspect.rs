@@ -1,51 +1,138 @@
-//! What `status` and `explain` share: reading a running server, and laying text out in columns.
+//! What `status`, `explain` and `report` share: reading a running server, beside it or from afar.
 
 use std::io::{Write, stdout};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use bytes::Bytes;
 use clap::Args;
+use http::StatusCode;
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use spot_expander_core::model::{TimestampExt, brief, sanitize};
+use spot_expander_core::model::{escape_json, sanitize};
+use tokio::time::timeout;
+
+use super::layout::{print, wrapped};
+use crate::admin::mode::Mode;
+use crate::app::connect;
+use crate::config::KubectlFlags;
+use crate::kube::Cluster;
 
 const WHEN_UNREACHABLE: &str = "is it running, and is that its --admin-listen?";
-const WIDTH: usize = 100;
+const USUAL: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7001);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Args)]
 pub struct Inspect {
-    /// The running server's admin address
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7001")]
-    admin_listen: SocketAddr,
+    /// The running server's admin address [default: 127.0.0.1:7001, or else the cluster's leader]
+    #[arg(long, value_name = "ADDRESS")]
+    admin_listen: Option<SocketAddr>,
+
+    #[command(flatten)]
+    kubectl: KubectlFlags,
 
     /// Print the route's JSON instead
     #[arg(long)]
     json: bool,
 }
 
+type Reply = (StatusCode, Bytes);
+
 impl Inspect {
     pub async fn show<T: DeserializeOwned>(
         self,
         route: &str,
-        render: fn(T, Timestamp) -> Vec<String>,
+        render: impl FnOnce(T, Timestamp) -> Vec<String>,
     ) -> anyhow::Result<()> {
-        // Under `kubectl exec` the variable holds the server's own address, which may be "any".
-        let mut address = self.admin_listen;
-        match address.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            _ => {}
-        }
-        let request = client().build()?.get(format!("http://{address}{route}"));
-        let read = async { request.send().await?.error_for_status()?.text().await };
-        let hint = || format!("can't read spot-expander at {address}: {WHEN_UNREACHABLE}");
-        let body = read.await.with_context(hint)?;
-        let page = serde_json::from_str(&body).with_context(hint)?;
-        let text = if self.json { body } else { render(page, Timestamp::now()).join("\n") };
-        Ok(writeln!(stdout(), "{text}")?)
+        let Some(page) = self.page(route).await? else { return Ok(()) };
+        Ok(print(&render(page, Timestamp::now()))?)
     }
+
+    /// `None` if `--json` has had it printed.
+    pub async fn page<T: DeserializeOwned>(&self, route: &str) -> anyhow::Result<Option<T>> {
+        let (status, body) = self.read(route).await?;
+        if status == StatusCode::NOT_FOUND {
+            bail!("the server has no route {route}: is it of an earlier release?");
+        }
+        let page = serde_json::from_slice(&body)
+            .with_context(|| format!("that is no spot-expander: {WHEN_UNREACHABLE}"))?;
+        if self.json {
+            writeln!(stdout(), "{}", escape_json(&String::from_utf8_lossy(&body)))?;
+        }
+        Ok((!self.json).then_some(page))
+    }
+
+    async fn read(&self, route: &str) -> anyhow::Result<Reply> {
+        // In our pod, the variables are the server's own, and name the cluster that it reads.
+        let is_beside = self.admin_listen.is_some() || connect::is_in_cluster();
+        if !is_beside && (self.kubectl.kubeconfig.is_some() || self.kubectl.context.is_some()) {
+            return read_leader(&self.connect().await?, &self.kubectl, route).await;
+        }
+        let address = self.admin_listen.unwrap_or(USUAL);
+        let read = read_beside(address, route).await;
+        if !is_beside
+            && read.as_ref().is_err_and(reqwest::Error::is_connect)
+            && let Ok(cluster) = self.connect().await
+        {
+            return read_leader(&cluster, &self.kubectl, route).await;
+        }
+        read.with_context(|| format!("can't read spot-expander at {address}: {WHEN_UNREACHABLE}"))
+    }
+
+    async fn connect(&self) -> anyhow::Result<Cluster> {
+        connect::as_kubectl(&self.kubectl, Arc::default()).await
+    }
+}
+
+async fn read_beside(mut address: SocketAddr, route: &str) -> reqwest::Result<Reply> {
+    // Under `kubectl exec` the variable holds the server's own address, which may be "any".
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    let reply = client().build()?.get(format!("http://{address}{route}")).send().await?;
+    Ok((reply.status(), reply.bytes().await?))
+}
+
+/// From the first replica that is no standby, or else from any that answers.
+async fn read_leader(
+    cluster: &Cluster,
+    flags: &KubectlFlags,
+    route: &str,
+) -> anyhow::Result<Reply> {
+    #[derive(Deserialize)]
+    struct Page {
+        mode: Mode,
+    }
+    let namespace = cluster.find_ours(flags.autoscaler_namespace.as_deref()).await?;
+    let namespace =
+        namespace.context("no Deployment runs spot-expander: is this the right cluster?")?;
+    let cluster = cluster.in_namespace(namespace);
+    let mut best =
+        Err(anyhow::anyhow!("no pod of spot-expander is running in {}", cluster.namespace));
+    for replica in cluster.replicas().await? {
+        let pod = sanitize(&format!("{}/{}", replica.namespace, replica.name));
+        let read =
+            async { anyhow::Ok(timeout(TIMEOUT, cluster.read_route(&replica, route)).await??) };
+        let read = read.await.with_context(|| format!("can't read spot-expander in {pod}"));
+        let is_standby = |body| {
+            serde_json::from_slice(body).is_ok_and(|page: Page| page.mode.leads == Some(false))
+        };
+        let leads = read.as_ref().is_ok_and(|reply| !is_standby(reply.body()));
+        if read.is_ok() || best.is_err() {
+            best = read.map(|reply| (pod, reply));
+        }
+        if leads {
+            break;
+        }
+    }
+    let (pod, reply) = best?;
+    eprintln!("reading {pod}");
+    Ok((reply.status(), reply.into_body()))
 }
 
 /// For our own server, which is never behind a proxy or TLS.
@@ -53,49 +140,9 @@ pub fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(TIMEOUT)
 }
 
-/// Pads rows into columns. Where they would be too wide, the first column keeps its end, which is
-/// where long ids differ.
-fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
-    let rows: Vec<_> = rows.iter().map(|row| row.each_ref().map(|cell| sanitize(cell))).collect();
-    let widest =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let mut widths: [usize; N] = std::array::from_fn(widest);
-    let others: usize = widths.iter().skip(1).map(|width| width + 2).sum();
-    widths[0] = widths[0].min(WIDTH.saturating_sub(others).max(16));
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| {
-            match cell.chars().count().saturating_sub(width) {
-                0 => format!("{cell:width$}"),
-                excess => std::iter::once('…').chain(cell.chars().skip(excess + 1)).collect(),
-            }
-        });
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
-    };
-    rows.iter().map(line).collect()
-}
-
-/// A table in which each row may have notes beneath it. With no rows, it is nothing.
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = ([String; N], Vec<String>)>,
-) -> Vec<String> {
-    let header = (header.map(String::from), Vec::new());
-    let (rows, notes): (Vec<_>, Vec<_>) = std::iter::once(header).chain(rows).unzip();
-    let lines = columns(&rows).into_iter().zip(notes).filter(|_| rows.len() > 1);
-    let with_notes = |(line, notes): (_, Vec<String>)| {
-        std::iter::once(line).chain(notes.into_iter().flat_map(|note| wrapped("    ", &note)))
-    };
-    lines.flat_map(with_notes).collect()
-}
-
-/// `label` begins the first line, and the others are indented as far.
-pub fn wrapped(label: &str, text: &str) -> Vec<String> {
-    let indent = " ".repeat(label.len());
-    let options = textwrap::Options::new(WIDTH).initial_indent(label).subsequent_indent(&indent);
-    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::wrap(&sanitize(text), options).into_iter().map(Into::into).collect()
-}
-
-pub fn ago(then: Timestamp, now: Timestamp) -> String {
-    format!("{} ago", brief(now.after(then)))
+/// Nothing, unless it is one.
+pub fn standby(mode: Option<&Mode>) -> Vec<String> {
+    let leader = mode.and_then(|mode| mode.leader.as_ref());
+    let text = leader.map(|leader| format!("This replica is a standby, and is not asked. Cluster-autoscaler's leader is in the pod {leader}."));
+    text.map(|text| wrapped("", &text)).unwrap_or_default()
 }

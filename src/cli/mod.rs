@@ -5,15 +5,21 @@ mod clear;
 mod demo;
 mod doctor;
 mod explain;
+mod generate;
 mod inspect;
+mod layout;
+mod plan;
 mod plot;
+mod report;
 mod serve;
 mod simulate;
 mod status;
+mod survey;
 mod uninstall;
 
 use std::io;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -22,21 +28,32 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 use jiff::Timestamp;
 
-use crate::app;
 use crate::config::StateDir;
 use crate::store::{CertificateSource, Certificates};
+use crate::{app, config};
 
 #[derive(Debug, Parser)]
 #[command(version, about, max_term_width = 100)]
 enum Command {
+    /// Before installing: show the groups, what would return or consolidate, and what that saves
+    Plan(Box<plan::Plan>),
+    /// Print the Helm values or the patch that add us, observing, to the running cluster-autoscaler
+    Generate(generate::Generate),
+    /// Check a config file, with no cloud and no cluster
+    Check {
+        #[arg(value_name = "FILE")]
+        file: PathBuf,
+    },
     /// Answer cluster-autoscaler's --expander=grpc calls
     Serve(Box<serve::Serve>),
     /// Check permissions, groups and cluster-autoscaler's flags, and name each fix; changes nothing
     Doctor(Box<doctor::Doctor>),
     /// Show a running server's groups, prices and backoffs, and any drains and floors
     Status(inspect::Inspect),
-    /// Show a running server's latest decisions, option by option
-    Explain(inspect::Inspect),
+    /// Show a running server's latest decisions, or the story of one pod or node
+    Explain(explain::Explain),
+    /// Show what the fleet has cost and saved, as a table, JSON, CSV or a page with plots
+    Report(report::ReportFlags),
     /// End a running server's backoff on a group, once you have mended its cause
     Clear(clear::Clear),
     /// Undo what a stopped server has left in the cluster
@@ -44,7 +61,7 @@ enum Command {
     /// Watch a spot outage play out on a simulated cloud; needs no account and no cluster
     Demo,
     /// Compare policies on spot traces or a scenario: what each would cost, and how long pods wait
-    Simulate(simulate::Simulate),
+    Simulate(Box<simulate::Simulate>),
     /// Show the class, scope and backoff that a cloud's error text leads to
     Classify(classify::Classify),
     /// Only create ca.crt, for pods whose containers start in no fixed order
@@ -64,7 +81,11 @@ pub fn run() -> ExitCode {
     let result = match command {
         Command::Serve(serve) => block_on(serve.run()),
         Command::Status(server) => block_on(server.show(status::ROUTE, status::render)),
-        Command::Explain(server) => block_on(server.show(explain::ROUTE, explain::render)),
+        Command::Explain(explain) => block_on(explain.run()),
+        Command::Report(report) => block_on(report.run()),
+        Command::Plan(plan) => block_on(plan.run()),
+        Command::Generate(generate) => block_on(generate.run()),
+        Command::Check { file } => check(&file),
         Command::Doctor(doctor) => block_on(doctor.run()),
         Command::Clear(clear) => block_on(clear.run()),
         Command::Init(state) => init(state),
@@ -98,6 +119,15 @@ fn command_line() -> clap::Command {
     Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
 }
 
+fn check(file: &Path) -> anyhow::Result<()> {
+    config::load(Some(file))?;
+    Ok(writeln!(
+        io::stdout(),
+        "{} is valid; `plan` or `doctor` can tell whether its selectors match",
+        file.display()
+    )?)
+}
+
 fn init(StateDir { dir }: StateDir) -> anyhow::Result<()> {
     app::create_state_dir(&dir)?;
     Certificates::load(CertificateSource::Generated { dir }, Timestamp::now())?;
@@ -112,7 +142,7 @@ fn completions(shell: Shell) -> anyhow::Result<()> {
 }
 
 /// Two threads whatever the node's size: one can read a large request while the other polls.
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime =
         builder.worker_threads(2).enable_all().build().context("can't start the runtime")?;

@@ -51,7 +51,8 @@ impl Serve {
         let switches = self.tolerate("flags", flags.switches(), &store)?;
         let cluster =
             self.tolerate("cluster", connect::cluster(flags, &store.health).await, &store)?;
-        let cloud = self.tolerate("cloud", connect::cloud(flags, &store.health).await, &store)?;
+        let cloud =
+            self.tolerate("cloud", connect::cloud(flags.into(), &store.health).await, &store)?;
 
         let connected = cloud.is_some() && cluster.is_some();
         let switches = switches.filter(|_| connected).unwrap_or(Switches::UNCONFIGURED);
@@ -84,6 +85,7 @@ impl Serve {
             cloud,
             cluster: cluster.clone(),
             autoscaler_pod: flags.autoscaler_pod(),
+            keeps_ledger: flags.keep_ledger,
             state_dir: flags.state.dir.clone(),
             admin_listen: flags.admin_listen,
             grpc: (!flags.publishing.publish).then_some(grpc),
@@ -113,7 +115,9 @@ impl Serve {
         store.health.configured(part, result.as_ref().err().map(|error| format!("{error:#}")));
         match result {
             Err(error) if self.flags.fail_open => {
-                error!("{error:#}; returning every option until that is mended");
+                error!(
+                    "{error:#}; we are not picking, and return every option until that is mended"
+                );
                 Ok(None)
             }
             result => result.map(Some),

@@ -6,49 +6,97 @@ use spot_expander_core::pick::{Basis, CommitmentUse};
 use spot_expander_core::rebalance::Floor;
 use spot_expander_core::settings::HandoverMode;
 
-use super::inspect::{ago, table, wrapped};
+use super::layout::{ago, paragraphs, table, wrapped};
 use crate::admin::groups::{Group, Handover, Status};
+use crate::admin::mode::{Activity, Mode, Names};
 use crate::admin::nodes::Plan;
+use crate::telemetry::Problem;
 
 pub const ROUTE: &str = "/v1/groups";
 
 pub fn render(status: Status, now: Timestamp) -> Vec<String> {
-    let Status { groups, problems, commitments, handover, plan } = status;
-    let header = ["GROUP", "PURCHASE", "NODES", "PRICE/H", "PRICED", "VERDICT", "FOR UP TO"];
-    let mut lines = table(header, groups.iter().map(|group| (row(group, now), notes(group, now))));
-    if groups.is_empty() {
-        lines = vec!["No group has been read yet.".into()];
-    }
+    let Status { mode, names, unmatched_selectors, groups, problems, commitments, handover, plan } =
+        status;
     let planned = plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)]);
-    for part in [prepaid(&commitments)].into_iter().chain(planned) {
-        lines.extend(part.first().map(|_| String::new()).into_iter().chain(part));
+    let unmatched = unmatched_selectors.iter().flat_map(|text| wrapped("warning: ", text));
+    let problems = problems.iter().map(|one| problem(one, mode.as_ref()));
+    let opening = [
+        opening(mode.as_ref(), &handover),
+        group_table(&groups, &names, now),
+        prepaid(&commitments),
+    ];
+    let closing = [unmatched.collect(), writes(&handover, &groups, &names)];
+    paragraphs(opening.into_iter().chain(planned).chain(problems).chain(closing))
+}
+
+fn opening(mode: Option<&Mode>, handover: &Handover) -> Vec<String> {
+    let Some(mode) = mode else { return Vec::new() };
+    let activity = match mode.activity {
+        Activity::Picking => "picking",
+        Activity::Publishing => "publishing priorities",
+        Activity::Observing => "observing, so cluster-autoscaler's next expander chooses",
+        Activity::Unconfigured => "not picking, as our settings can't be used",
+    };
+    let handover = match handover.mode {
+        HandoverMode::Off => "off",
+        HandoverMode::DryRun => "a dry run",
+        HandoverMode::On => "on",
+    };
+    let leader = match (&mode.leader, mode.leads) {
+        (Some(leader), _) => {
+            &format!("the pod {leader}; this replica is a standby, and is not asked")
+        }
+        (None, Some(_)) => "in this pod",
+        (None, None) => "no election is known",
+    };
+    let config = if mode.config_valid { "valid" } else { "invalid; see below" };
+    let rows = [
+        ("Mode:      ", activity),
+        ("Hand-over: ", handover),
+        ("Leader:    ", leader),
+        ("Config:    ", config),
+    ];
+    rows.into_iter().flat_map(|(label, text)| wrapped(label, text)).collect()
+}
+
+pub fn problem(problem: &Problem, mode: Option<&Mode>) -> Vec<String> {
+    let is_unconfigured = mode.map(|mode| mode.activity == Activity::Unconfigured);
+    let heading = match (problem.action.as_str(), is_unconfigured) {
+        ("file", Some(true)) => "The config file is invalid, so we are not picking:",
+        ("file", Some(false)) => "The config file is invalid, so the last good settings hold:",
+        _ => &format!("{} {}:", problem.outcome, problem.action),
+    };
+    [wrapped("", heading), wrapped("    ", &problem.message)].concat()
+}
+
+fn writes(handover: &Handover, groups: &[Group], names: &Names) -> Vec<String> {
+    let dry_run = match handover.mode {
+        HandoverMode::Off => return Vec::new(),
+        HandoverMode::DryRun => "dry run: ",
+        HandoverMode::On => "",
+    };
+    let rule = wrapped("", &format!("{dry_run}{}", handover.reason));
+    let by_size = groups.iter().filter(|group| !group.launches_directly);
+    let by_size: Vec<_> = by_size.map(|group| names.get(&group.id)).collect();
+    let how = match by_size.len() {
+        _ if handover.rule == Handover::WITHDRAWS => return rule,
+        0 => "it launches every group's machines directly, if zones stay even",
+        count if count == groups.len() => "it sets every group's size",
+        _ => &format!(
+            "it sets the size of {}, and launches the others' machines directly, if zones stay even",
+            by_size.join(", ")
+        ),
+    };
+    [rule, wrapped("", how)].concat()
+}
+
+pub fn group_table(groups: &[Group], names: &Names, now: Timestamp) -> Vec<String> {
+    if groups.is_empty() {
+        return vec!["No group has been read yet.".into()];
     }
-    for problem in problems {
-        lines.push(String::new());
-        lines.extend(wrapped("", &format!("{} {}:", problem.outcome, problem.action)));
-        lines.extend(wrapped("    ", &problem.message));
-    }
-    if handover.mode != HandoverMode::Off {
-        lines.push(String::new());
-        let dry_run = if handover.mode == HandoverMode::DryRun { "dry run: " } else { "" };
-        lines.extend(wrapped("", &format!("{dry_run}{}", handover.reason)));
-    }
-    if handover.mode != HandoverMode::Off && handover.rule != Handover::WITHDRAWS {
-        let by_size = groups.iter().filter(|group| !group.launches_directly);
-        let by_size: Vec<_> = by_size.map(|group| group.id.to_string()).collect();
-        lines.extend(wrapped(
-            "",
-            &match by_size.len() {
-                0 => "it launches every group's machines directly, if zones stay even".into(),
-                count if count == groups.len() => "it sets every group's size".into(),
-                _ => format!(
-                    "it sets the size of {}, and launches the others' machines directly, if zones stay even",
-                    by_size.join(", ")
-                ),
-            },
-        ));
-    }
-    lines
+    let header = ["GROUP", "PURCHASE", "NODES", "PRICE/H", "PRICED", "VERDICT", "FOR UP TO"];
+    let notes = |group| notes(group, now).iter().map(|note| names.in_text(note)).collect();
+    table(header, groups.iter().map(|group| (row(group, names, now), notes(group))))
 }
 
 fn notes(group: &Group, now: Timestamp) -> Vec<String> {
@@ -58,9 +106,9 @@ fn notes(group: &Group, now: Timestamp) -> Vec<String> {
     reason.into_iter().chain(group.ignored_tags.clone()).chain(failure).collect()
 }
 
-fn row(group: &Group, now: Timestamp) -> [String; 7] {
+fn row(group: &Group, names: &Names, now: Timestamp) -> [String; 7] {
     [
-        group.id.to_string(),
+        names.get(&group.id),
         group.purchase.clone().unwrap_or("?".into()),
         format!("{}/{}", group.live, group.desired),
         group.price.map_or("?".into(), |price| format!("{price:.4}")),
@@ -70,7 +118,10 @@ fn row(group: &Group, now: Timestamp) -> [String; 7] {
             _ => "no quote".into(),
         },
         group.verdict.clone(),
-        group.backoff_until.map(|until| brief(until.after(now))).unwrap_or_default(),
+        match group.backoff_until {
+            Some(_) if group.verdict == "stuck" => "its reset".into(),
+            until => until.map(|until| brief(until.after(now))).unwrap_or_default(),
+        },
     ]
 }
 

@@ -4,20 +4,22 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use clap::Args;
-use spot_expander_core::model::{NodeMarks, counted};
+use k8s_openapi::api::core::v1::EnvVar;
+use spot_expander_core::model::{CallOutcome, NodeMarks, counted};
 use spot_expander_core::settings::WritePermit;
 
+use crate::app::connect;
 use crate::cloud::machines::{Flavour, Machines};
-use crate::config::ClusterFlags;
-use crate::kube::{Cluster, ClusterSource};
+use crate::config::KubectlFlags;
+use crate::kube::{Cluster, ClusterSource, Writer};
 use crate::telemetry::Problem;
 
 #[derive(Debug, Args)]
 pub struct Uninstall {
     #[command(flatten)]
-    cluster: ClusterFlags,
+    kubectl: KubectlFlags,
 
     /// Also take our marks off the Gardener or Cluster API Machines of this namespace
     #[arg(long, value_name = "NAME")]
@@ -29,21 +31,25 @@ pub struct Uninstall {
 }
 
 pub async fn run(flags: Uninstall) -> anyhow::Result<()> {
-    let source = crate::app::connect::source(&flags.cluster)
-        .context("there is no cluster to clean up: give --kubeconfig")?;
-    if let Some(namespace) = flags.machine_namespace {
-        let source = flags.machine_kubeconfig.map_or(source.clone(), ClusterSource::Kubeconfig);
-        let cluster = Cluster::connect(&source, Some(namespace), Arc::default()).await?;
-        let mut marked = 0;
-        for flavour in [Flavour::ClusterApi, Flavour::Gardener] {
-            marked += Machines::new(flavour, cluster.clone(), &[], None)?
-                .unmark_all(WritePermit::UNINSTALL)
-                .await?;
-        }
-        writeln!(stdout(), "took our marks off {}", counted(marked, "Machine"))?;
+    let source = connect::kubectl_source(&flags.kubectl);
+    // It deletes, so it takes no cluster for granted.
+    ensure!(
+        !matches!(source, ClusterSource::Kubectl { file: None, context: None }),
+        "there is no cluster to clean up: give --kubeconfig or --context"
+    );
+    let mut cluster = connect::as_kubectl(&flags.kubectl, Arc::default()).await?;
+    if flags.kubectl.autoscaler_namespace.is_none() {
+        // Our own role may not look, and is in the right namespace anyway.
+        let found =
+            connect::as_kubectl(&flags.kubectl, Arc::default()).await?.find_autoscaler(None).await;
+        cluster.namespace =
+            found.ok().flatten().map_or(cluster.namespace, |found| found.namespace());
     }
-    let cluster =
-        Cluster::connect(&source, flags.cluster.autoscaler_namespace, Arc::default()).await?;
+    ensure_stopped(&cluster).await?;
+    if let Some(namespace) = flags.machine_namespace {
+        let source = flags.machine_kubeconfig.map_or(source, ClusterSource::Kubeconfig);
+        clear_machines(&Cluster::connect(&source, Some(namespace), Arc::default()).await?).await?;
+    }
     let cluster = cluster.writer(WritePermit::UNINSTALL);
     // Pods may select by the label, so it stays.
     let swept =
@@ -60,5 +66,43 @@ pub async fn run(flags: Uninstall) -> anyhow::Result<()> {
         bail!("something may be left, as {action} was {outcome}: {message}");
     }
     ensure!(swept.is_some(), "nodes changed while our marks were taken off: run this again");
+    delete_roles(&cluster, false).await
+}
+
+/// A server that may write would put its marks back.
+async fn ensure_stopped(cluster: &Cluster) -> anyhow::Result<()> {
+    const FIX: &str =
+        "remove the sidecar or stop our Deployment first, or our marks would come back";
+    let observes = |variable: &EnvVar| {
+        variable.name == "SPOT_EXPANDER_OBSERVE" && variable.value.as_deref() == Some("true")
+    };
+    let replicas = cluster.replicas().await?;
+    if let Some(live) =
+        replicas.iter().find(|one| !one.container.env.iter().flatten().any(observes))
+    {
+        bail!("spot-expander still runs in {}/{}: {FIX}", live.namespace, live.name);
+    }
+    ensure!(!cluster.is_lease_held().await, "a server still renews the lease spot-expander: {FIX}");
     Ok(())
+}
+
+async fn clear_machines(cluster: &Cluster) -> anyhow::Result<()> {
+    let mut marked = 0;
+    for flavour in [Flavour::ClusterApi, Flavour::Gardener] {
+        marked += Machines::new(flavour, cluster.clone(), &[], None)?
+            .unmark_all(WritePermit::UNINSTALL)
+            .await?;
+    }
+    writeln!(stdout(), "took our marks off {}", counted(marked, "Machine"))?;
+    delete_roles(&cluster.writer(WritePermit::UNINSTALL), true).await
+}
+
+async fn delete_roles(cluster: &Writer, only_namespace: bool) -> anyhow::Result<()> {
+    let done = match cluster.delete_roles(only_namespace).await {
+        Err(error) if error.outcome == CallOutcome::Denied => {
+            "left our roles, as we may not delete them: run this as an administrator".into()
+        }
+        deleted => format!("deleted {} of our roles, bindings and priority class", deleted?),
+    };
+    Ok(writeln!(stdout(), "{done}")?)
 }

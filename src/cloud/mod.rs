@@ -53,6 +53,11 @@ pub trait Cloud: Send + Sync {
     /// At least the failures after `since` that have not been returned before. Repeats do no harm.
     async fn failures(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures>;
 
+    /// All of them since then, whatever has been returned before.
+    async fn history(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
+        self.failures(group, since).await
+    }
+
     /// Current prices for as many of `wanted` as have one, and perhaps for more.
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes>;
 

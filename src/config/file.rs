@@ -206,6 +206,21 @@ mod tests {
     }
 
     #[test]
+    fn a_selector_is_one_expression_or_a_list_and_a_name_may_look_like_a_number() {
+        for (typed, name) in [
+            ("[a, b-.*]", "b-1"),
+            ("\n      - a\n      - b", "a"),
+            ("2024", "2024"),
+            ("on", "on"),
+            ("1.5", "1.5"),
+        ] {
+            let tiers = parse(&format!("tiers:\n  - groups: {typed}")).unwrap().tiers;
+            let groups = tiers[0].selector.groups.as_ref().unwrap();
+            assert!(groups.matches(name) && !groups.matches("c"), "{typed}");
+        }
+    }
+
+    #[test]
     fn an_empty_file_gives_the_defaults() {
         for empty in ["", "\n", "# nothing yet\n", "---\n"] {
             assert_eq!(parse(empty), Ok(Settings::default()), "{empty:?}");
@@ -236,6 +251,15 @@ mod tests {
             ("tiers:\n  - groups: '*spot*'", 2, "spot-.*"),
             ("tiers:\n  - groups: a\n  - limit: 1m", 3, "`groups` or `labels`"),
             ("backoff:\n  quota: {initial: 1h, max: 5m}", 2, "1h or more"),
+            ("prices:\n  overrides:\n    - hourly: 0\n      groups:\n", 4, "is blank"),
+            ("prices:\n  overrides:\n    - {hourly: 0, instanceTypes: ''}", 3, "is blank"),
+            ("prices:\n  overrides:\n    - {hourly: 0, labels: }", 3, "is blank"),
+            ("prices:\n  overrides:\n    - {hourly: 0, purchase: }", 3, "is blank"),
+            ("commitments:\n  - {name: a, nodes: 1, groups: []}", 2, "is blank"),
+            ("decay:\n  - {name: a, over: 1h, groups: }", 2, "is blank"),
+            ("tiers:\n  - groups: [a, '*b']", 2, "spot-.*"),
+            ("# a\u{a0}note\nbudget:\n  wait:\u{a0}1m", 3, "non-breaking space"),
+            ("budget:\n\u{a0}\u{a0}wait: 1m", 2, "non-breaking space"),
             ("rebalance:\n  moveEmptyDir: tmp", 2, "a list of volume names"),
             ("decay:\n  - {name: a, over: 1h, swap: true}", 2, "cpu or memory"),
             ("rebalance:\n  return: {mode: sometimes}", 2, "grace-and-gap"),

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use spot_expander_core::model::Provider;
-use spot_expander_core::model::{PodName, Release};
+use spot_expander_core::model::{CommandLine, PodName, Provider, Release};
 use spot_expander_core::settings::{Settings, WriteMode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -23,6 +22,18 @@ pub enum CloudName {
 }
 
 impl CloudName {
+    /// From its `--cloud-provider`.
+    pub fn of(autoscaler: &CommandLine) -> Self {
+        match autoscaler.value("--cloud-provider") {
+            Some("aws") => Self::Aws,
+            Some("azure") => Self::Azure,
+            Some("gce") | None => Self::Gcp,
+            Some("mcm") => Self::Gardener,
+            Some("clusterapi") => Self::ClusterApi,
+            Some(_) => Self::None,
+        }
+    }
+
     pub fn provider(self) -> Provider {
         match self {
             Self::Aws => Provider::Aws,
@@ -72,6 +83,22 @@ pub struct ClusterFlags {
     pub kubeconfig: Option<PathBuf>,
 
     /// Where cluster-autoscaler's config maps are, and our own objects go [default: our own]
+    #[arg(long, value_name = "NAME")]
+    pub autoscaler_namespace: Option<String>,
+}
+
+/// For a command that a person runs.
+#[derive(Debug, Args)]
+pub struct KubectlFlags {
+    /// The cluster to read [default: as for kubectl]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// Where cluster-autoscaler runs [default: wherever it is found]
     #[arg(long, value_name = "NAME")]
     pub autoscaler_namespace: Option<String>,
 }
@@ -161,6 +188,11 @@ pub struct ServeFlags {
     /// Change nothing: return every option, and log what would have been picked or raised
     #[arg(long)]
     observe: bool,
+
+    /// Keep the report's totals, and which nodes are fallbacks, in the config map
+    /// spot-expander-ledger. That is written with --observe too
+    #[arg(long)]
+    pub keep_ledger: bool,
 
     /// Where a bad config or cloud set-up would stop the start, report it and run as with --observe
     #[arg(long)]

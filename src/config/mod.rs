@@ -1,5 +1,6 @@
 //! Flags and files, into validated settings and scenarios. docs/configuration.md is the reference.
 
+pub mod cluster_scenario;
 mod file;
 mod flags;
 mod nodes;
@@ -10,5 +11,9 @@ mod values;
 mod yaml;
 
 pub use file::{load, settings_in};
-pub use flags::{CloudName, ClusterFlags, LogFlags, LogFormat, ServeFlags, StateDir, Switches};
-pub use yaml::read;
+pub use flags::{
+    CloudName, ClusterFlags, KubectlFlags, LogFlags, LogFormat, MachineFlags, ServeFlags, StateDir,
+    Switches,
+};
+pub use ranking::priorities;
+pub use yaml::{parse, read};

@@ -9,7 +9,7 @@ use spot_expander_core::settings::{
     Cap, Curve, DecaySet, Dimension, EmptyDirs, Rebalance, ReturnMode, Selector,
 };
 
-use super::values::{Count, Percent, Regex, Span};
+use super::values::{Count, Percent, Regex, Span, filled};
 use super::yaml::{OrEmpty, each_located};
 
 /// Each has its own metrics.
@@ -52,9 +52,10 @@ struct ReturnKeys {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct DecayKeys {
     name: String,
+    #[serde(default, deserialize_with = "filled")]
     groups: Option<Regex>,
-    #[serde(default, with = "OrEmpty")]
-    labels: Labels,
+    #[serde(default, deserialize_with = "filled")]
+    labels: Option<Labels>,
     #[serde(default)]
     dimension: Dimension,
     half_life: Option<Span>,
@@ -159,7 +160,10 @@ impl DecayKeys {
         Ok(DecaySet {
             swap: self.swap,
             name: self.name,
-            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
+            selector: Selector {
+                groups: self.groups.map(|regex| regex.0),
+                labels: self.labels.unwrap_or_default(),
+            },
             dimension: self.dimension,
             curve,
             min_priority: self.min_priority,

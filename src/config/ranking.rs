@@ -1,15 +1,16 @@
 //! The file's sections that say what a group costs, and which to prefer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
-use spot_expander_core::model::{CapacityType, sanitize};
+use spot_expander_core::model::{CapacityType, Labels, sanitize};
+use spot_expander_core::pick::priorities::Tiers;
 use spot_expander_core::settings::{
     Adjustment, Commitment, CommitmentUnit, PriceRule, Selector, Spread, Tier,
 };
 
-use super::values::{Count, Percent, Price, Regex, Share, Span};
+use super::values::{Count, Percent, Price, Regex, Share, Span, filled};
 use super::yaml::{OrEmpty, each_located};
 
 #[derive(Default, Deserialize)]
@@ -23,10 +24,13 @@ pub struct PriceKeys {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct OverrideKeys {
+    #[serde(default, deserialize_with = "filled")]
     groups: Option<Regex>,
-    #[serde(default, with = "OrEmpty")]
-    labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "filled")]
+    labels: Option<Labels>,
+    #[serde(default, deserialize_with = "filled")]
     instance_types: Option<Regex>,
+    #[serde(default, deserialize_with = "filled")]
     purchase: Option<CapacityType>,
     hourly: Option<Price>,
     discount: Option<Percent>,
@@ -35,9 +39,10 @@ pub struct OverrideKeys {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct TierKeys {
+    #[serde(default, deserialize_with = "filled")]
     groups: Option<Regex>,
-    #[serde(default, with = "OrEmpty")]
-    labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "filled")]
+    labels: Option<Labels>,
     limit: Option<Span>,
     wait_for_spot: Option<Span>,
 }
@@ -46,7 +51,9 @@ pub struct TierKeys {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct CommitmentKeys {
     name: String,
+    #[serde(default, deserialize_with = "filled")]
     groups: Option<Regex>,
+    #[serde(default, deserialize_with = "filled")]
     instance_types: Option<Regex>,
     nodes: Option<Count>,
     vcpus: Option<Count>,
@@ -69,7 +76,10 @@ impl OverrideKeys {
             _ => return Err("a price override needs exactly one of `hourly` and `discount`".into()),
         };
         Ok(PriceRule {
-            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
+            selector: Selector {
+                groups: self.groups.map(|regex| regex.0),
+                labels: self.labels.unwrap_or_default(),
+            },
             instance_types: self.instance_types.map(|regex| regex.0),
             market: self.purchase,
             adjustment,
@@ -79,11 +89,14 @@ impl OverrideKeys {
 
 impl TierKeys {
     pub fn tier(self) -> Result<Tier, String> {
-        if self.groups.is_none() && self.labels.is_empty() {
+        if self.groups.is_none() && self.labels.as_ref().is_none_or(Labels::is_empty) {
             return Err("a tier needs `groups` or `labels` to select by".into());
         }
         Ok(Tier {
-            selector: Selector { groups: self.groups.map(|regex| regex.0), labels: self.labels },
+            selector: Selector {
+                groups: self.groups.map(|regex| regex.0),
+                labels: self.labels.unwrap_or_default(),
+            },
             limit: self.limit.map(|span| span.0),
             wait_for_spot: self.wait_for_spot.map(|span| span.0),
         })
@@ -124,4 +137,11 @@ impl SpreadKeys {
             max_zone_share: self.max_zone_share.map(|share| share.0),
         }
     }
+}
+
+/// Those of the priority expander's config map.
+pub fn priorities(text: &str) -> Result<Tiers, String> {
+    let parsed: Option<_> = serde_saphyr::from_str(text)
+        .map_err(|error| sanitize(&error.without_snippet().to_string()))?;
+    Tiers::new(parsed.unwrap_or_default()).map_err(|error| sanitize(&error.to_string()))
 }

@@ -1,13 +1,15 @@
 //! A scenario file for `simulate`. docs/simulation.md is the reference.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 use spot_expander_core::model::{
-    CAPACITY_TYPE, CapacityType, INSTANCE_TYPE_LABEL, Pool, Release, parse_duration, sanitize,
+    CAPACITY_TYPE, CapacityType, INSTANCE_TYPE_LABEL, Labels, Pool, Purchase, Release,
+    parse_duration, sanitize,
 };
 use spot_expander_core::sim::{
     Delays, Demand, Group, Jobs, Offering, Outage, Outages, Scenario, Site,
@@ -19,9 +21,10 @@ use super::yaml::{OrEmpty, each_located, located};
 
 const DAY: Duration = Duration::from_hours(24);
 pub(super) const LONGEST: Duration = Duration::from_hours(24 * 400);
-const MAX_GROUPS: usize = 200;
+const MAX_DOCUMENTS: usize = 16;
+pub(super) const MAX_GROUPS: usize = 200;
 /// Of one group.
-const MAX_POOLS: usize = 30;
+pub(super) const MAX_POOLS: usize = 120;
 /// At any one time, and in all.
 const MAX_PODS: (f64, f64) = (10_000.0, 2_000_000.0);
 const MAX_OUTAGES: f64 = 100_000.0;
@@ -41,15 +44,26 @@ pub(super) fn in_file(path: &Path) -> impl Fn(String) -> InputError {
 }
 
 /// The built-in one, where there is no file.
-pub fn load(path: Option<&Path>) -> Result<Scenario, InputError> {
+pub fn load(path: Option<&Path>) -> Result<Vec<Scenario>, InputError> {
     let text = path.map_or(Ok(include_str!("built-in.yaml").to_owned()), yaml::read);
-    text.and_then(|text| yaml::parse::<Root>(&text)?.scenario())
-        .map_err(in_file(path.unwrap_or("built-in.yaml".as_ref())))
+    text.and_then(|text| parse(&text)).map_err(in_file(path.unwrap_or("built-in.yaml".as_ref())))
+}
+
+/// Each document is for pods that share no group with those of another.
+pub fn parse(text: &str) -> Result<Vec<Scenario>, String> {
+    let documents = yaml::parse_all::<Root>(text)?;
+    if !(1..=MAX_DOCUMENTS).contains(&documents.len()) {
+        return Err(format!(
+            "a file holds from 1 to {MAX_DOCUMENTS} scenarios, each with `duration`, `groups` and `demand`"
+        ));
+    }
+    documents.into_iter().map(Root::scenario).collect()
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Root {
+    name: Option<String>,
     duration: Time,
     autoscaler_version: Option<Spanned<String>>,
     boot_time: Option<Span>,
@@ -73,6 +87,13 @@ struct GroupKeys {
     #[serde(default, with = "OrEmpty")]
     zones: Vec<String>,
     price: Price,
+    node_group_name: Option<String>,
+    priority: Option<i64>,
+    #[serde(default, with = "OrEmpty")]
+    labels: Labels,
+    #[serde(default, with = "OrEmpty")]
+    prices: Vec<PoolKeys>,
+    on_demand: Option<OnDemandKeys>,
     pods_per_node: Option<Count>,
     max_size: Option<Count>,
     #[serde(default, with = "OrEmpty")]
@@ -82,7 +103,27 @@ struct GroupKeys {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct PoolKeys {
+    purchase: Option<CapacityType>,
+    r#type: Option<String>,
+    zone: Option<String>,
+    price: Price,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OnDemandKeys {
+    #[serde(default)]
+    base: u32,
+    share: Option<Percent>,
+    price: Price,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct OutageKeys {
+    r#type: Option<String>,
+    zone: Option<String>,
     from: Time,
     r#for: Time,
     #[serde(default)]
@@ -170,7 +211,11 @@ impl Root {
         let release = self.autoscaler_version.map(|text| located(text, |text| Ok(text.parse()?)));
         let delays = Delays::default();
         Ok(Scenario {
-            sites: vec![Site { name: "the scenario".into(), duration, groups }],
+            sites: vec![Site {
+                name: sanitize(self.name.as_deref().unwrap_or("the scenario")),
+                duration,
+                groups,
+            }],
             demand: located(self.demand, |keys| keys.demand(duration, largest))?,
             release: release.transpose()?.unwrap_or(Release::LATEST),
             delays: Delays {
@@ -199,18 +244,39 @@ impl GroupKeys {
             return Err(format!("`randomOutages` comes to more than {MAX_OUTAGES} outages"));
         }
         let (market, price) = (self.purchase, self.price.0.get());
-        let offering = |kind: &str, zone: &str| Offering {
-            pool: Pool { market, instance_type: kind.into(), zone: zone.into() },
-            price,
-        };
         let mut group = Group::new(&self.name, market, "", "", price);
-        group.offerings =
-            types.iter().flat_map(|kind| zones.iter().map(|zone| offering(kind, zone))).collect();
+        let mut markets = vec![(market, price)];
+        if let Some(OnDemandKeys { base, share, price }) = self.on_demand {
+            if market != CapacityType::Spot {
+                return Err("`onDemand` is for a spot group that also buys on demand".into());
+            }
+            let percent = share.map_or(0, |share| (share.0 * 100.0).round() as u32);
+            group.purchase = Purchase { base, percent };
+            markets.push((CapacityType::OnDemand, price.0.get()));
+        }
+        group.offerings.clear();
+        for ((market, price), (kind, zone)) in markets
+            .into_iter()
+            .flat_map(|one| repeat(one).zip(types.iter().flat_map(|kind| repeat(kind).zip(&zones))))
+        {
+            let pool =
+                Pool { market, instance_type: kind.as_str().into(), zone: zone.as_str().into() };
+            let own = self.prices.iter().find(|keys| {
+                keys.purchase.unwrap_or(self.purchase) == market
+                    && is_in(&pool, keys.r#type.as_ref(), keys.zone.as_ref())
+            });
+            group.offerings.push(Offering::new(pool, own.map_or(price, |keys| keys.price.0.get())));
+        }
         let labels = [
             (INSTANCE_TYPE_LABEL, group.pool().instance_type.as_ref()),
             (CAPACITY_TYPE, market.into()),
         ];
-        group.labels = labels.map(|(key, value)| (key.into(), value.into())).into();
+        group.labels = labels
+            .map(|(key, value)| (key.into(), value.into()))
+            .into_iter()
+            .chain(self.labels)
+            .collect();
+        (group.name, group.priority) = (self.node_group_name, self.priority);
         group.pods_per_node =
             self.pods_per_node.map_or(group.pods_per_node, |count| count.0.min(1000));
         group.launches_directly = true;
@@ -219,8 +285,26 @@ impl GroupKeys {
             during: keys.from.0..keys.from.0 + keys.r#for.0,
             room: keys.room,
         };
-        Ok((group, Outages { fixed: self.outages.iter().map(outage).collect(), random }))
+        let (whole, partial): (Vec<_>, Vec<_>) =
+            self.outages.iter().partition(|keys| keys.r#type.is_none() && keys.zone.is_none());
+        let mut of_pools = Vec::new();
+        for keys in partial {
+            let pools = group.offerings.iter().map(|one| &one.pool).filter(|pool| {
+                pool.market == market && is_in(pool, keys.r#type.as_ref(), keys.zone.as_ref())
+            });
+            let before = of_pools.len();
+            of_pools.extend(pools.map(|pool| (pool.clone(), outage(keys))));
+            if of_pools.len() == before {
+                return Err("an outage names a `type` or `zone` that its group lacks".into());
+            }
+        }
+        Ok((group, Outages { fixed: whole.into_iter().map(outage).collect(), of_pools, random }))
     }
+}
+
+fn is_in(pool: &Pool, kind: Option<&String>, zone: Option<&String>) -> bool {
+    kind.is_none_or(|kind| kind == pool.instance_type.as_ref())
+        && zone.is_none_or(|zone| zone == pool.zone.as_ref())
 }
 
 fn one_or_more(

@@ -1,11 +1,14 @@
 //! Scalars as people write them. Each error says how to write the value instead.
 
+use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use spot_expander_core::model::{HourlyPrice, parse_duration, parse_percent};
 use spot_expander_core::settings::Pattern;
 
+const BLANK: &str = "a selector is blank, and would select everything: fill it in or remove it";
 const SHORTEST: Duration = Duration::from_secs(1);
 const LONGEST: Duration = Duration::from_hours(7 * 24);
 
@@ -40,11 +43,60 @@ scalar!(Share(f64), |text| parse_percent(text).filter(|share| *share > 0.0).ok_o
     format!("{text:?} is not a share: write a percentage above 0% and up to 100%, with the sign")
 }));
 
-scalar!(Regex(Pattern), |text| Pattern::new(text).map_err(|error| {
-    let error = error.to_string();
-    let cause = error.rsplit("error: ").next().unwrap_or_default();
-    format!("{text:?} is not a regular expression ({cause}): write one such as spot-.*")
-}));
+/// A regular expression, or a list of them.
+pub struct Regex(pub Pattern);
+
+impl<'de> Deserialize<'de> for Regex {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(RegexVisitor)
+    }
+}
+
+struct RegexVisitor;
+
+impl<'de> Visitor<'de> for RegexVisitor {
+    type Value = Regex;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a regular expression in quotes, or a list of them")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Regex, E> {
+        if text.trim().is_empty() {
+            return Err(E::custom(BLANK));
+        }
+        Pattern::new(text).map(Regex).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.rsplit("error: ").next().unwrap_or_default();
+            E::custom(format!(
+                "{text:?} is not a regular expression ({cause}): write one such as spot-.*"
+            ))
+        })
+    }
+
+    fn visit_u64<E: Error>(self, name: u64) -> Result<Regex, E> {
+        self.visit_str(&name.to_string())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Regex, A::Error> {
+        let mut patterns = Vec::new();
+        while let Some(text) = list.next_element::<String>()? {
+            patterns.push(Self.visit_str(&text)?.0);
+        }
+        if patterns.is_empty() {
+            Err(Error::custom(BLANK))
+        } else {
+            Ok(Regex(patterns.into_iter().collect()))
+        }
+    }
+}
+
+/// For a part of a selector, which left blank would select everything.
+pub fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    Option::deserialize(from)?.map(Some).ok_or_else(|| Error::custom(BLANK))
+}
 
 scalar!(Count(u32), |text: &str| {
     let count = text.trim().parse().ok().filter(|count| *count > 0);

@@ -29,9 +29,35 @@ pub fn read_up_to(path: &Path, limit: ByteSize) -> Result<String, String> {
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    serde_saphyr::from_str(text).map_err(|error| {
-        error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter)
-    })
+    serde_saphyr::from_str(plainly_spaced(text)?).map_err(|error| explained(&error))
+}
+
+/// Of a file that may hold several documents.
+pub fn parse_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+    serde_saphyr::from_multiple(plainly_spaced(text)?).map_err(|error| explained(&error))
+}
+
+fn explained(error: &serde_saphyr::Error) -> String {
+    error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter)
+}
+
+/// Text that is copied from a web page has non-breaking spaces, which YAML takes for letters.
+fn plainly_spaced(text: &str) -> Result<&str, String> {
+    for (line, number) in text.lines().zip(1..) {
+        let code = line.split('#').next().unwrap_or_default();
+        let shapes_it = |(at, _): &(usize, _)| {
+            code[..*at].trim_start().is_empty()
+                || code[..*at].ends_with([':', '-', ','])
+                || code[*at..].trim().is_empty()
+        };
+        if let Some((at, _)) = code.match_indices('\u{a0}').find(shapes_it) {
+            let column = code[..at].chars().count() + 1;
+            return Err(format!(
+                "there is a non-breaking space (U+00A0): type a plain one at line {number}, column {column}"
+            ));
+        }
+    }
+    Ok(text)
 }
 
 pub fn located<K, T>(

@@ -1,9 +1,10 @@
 //! Follows cluster-autoscaler's flags and its status.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use spot_expander_core::engine::Leadership;
 use spot_expander_core::model::{CommandLine, PodName};
 use tokio::time::sleep;
 
@@ -14,10 +15,24 @@ const READ_POD_EVERY: Duration = Duration::from_mins(1);
 /// Twice in each of its loops.
 const READ_STATUS_EVERY: Duration = Duration::from_secs(5);
 
-pub async fn follow_pod(cluster: Cluster, store: Arc<Store>, pod: PodName) {
+/// `line` is from the first read.
+pub async fn follow_pod(
+    cluster: Cluster,
+    store: Arc<Store>,
+    pod: PodName,
+    mut line: Option<CommandLine>,
+) {
+    let mut read_at = Instant::now();
     loop {
-        sleep(READ_POD_EVERY).await;
-        read_pod(&cluster, &store, &pod).await;
+        let leader = async { cluster.lease_holder(line.as_ref()?.election()?).await }.await;
+        let leadership = leader.map(|leader| {
+            if leader == pod.name { Leadership::Leader } else { Leadership::Standby { leader } }
+        });
+        store.update(|engine| engine.leadership_read(leadership));
+        sleep(READ_STATUS_EVERY).await;
+        if read_at.elapsed() >= READ_POD_EVERY {
+            (line, read_at) = (read_pod(&cluster, &store, &pod).await.or(line), Instant::now());
+        }
     }
 }
 

@@ -3,12 +3,23 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use spot_expander_core::engine::{EngineEvent, Throttle};
+use spot_expander_core::engine::{Decision, Engine, EngineEvent, KubeEvent, Throttle};
+use spot_expander_core::model::{GroupId, InstanceId};
+use spot_expander_core::pick::HoldCause;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 
-use crate::kube::Cluster;
+use crate::kube::{About, Cluster, Writer};
 use crate::store::Store;
+
+/// A hold repeats with each of cluster-autoscaler's loops, and to find its pods takes a list.
+const LIST_EVERY: u32 = 6;
+
+struct Announcer<'a> {
+    writer: Writer,
+    store: &'a Store,
+    throttle: &'a mut Throttle,
+}
 
 pub async fn run(cluster: Cluster, store: Arc<Store>, mut events: Receiver<EngineEvent>) {
     let mut throttle = Throttle::default();
@@ -18,11 +29,63 @@ pub async fn run(cluster: Cluster, store: Arc<Store>, mut events: Receiver<Engin
             Err(RecvError::Lagged(_)) => continue,
             Err(RecvError::Closed) => return,
         };
+        if let Some(permit) = store.permit() {
+            Announcer { writer: cluster.writer(permit), store: &store, throttle: &mut throttle }
+                .tell(&event)
+                .await;
+        }
+    }
+}
+
+impl Announcer<'_> {
+    async fn tell(&mut self, event: &EngineEvent) {
+        let is_standby = self.store.read(Engine::is_standby);
+        let about = match event {
+            EngineEvent::Node { name, .. } => About::Node(name),
+            // Both replicas read of the rest.
+            _ if is_standby => return,
+            _ => About::Autoscaler,
+        };
+        if let Some(kind) = event.kube_event() {
+            self.send(&kind, about, &event.to_string()).await;
+        }
+        match event {
+            EngineEvent::Replied(decision) => self.held(decision).await.unwrap_or_default(),
+            EngineEvent::FellBack { group, machines } => self.fell_back(group, machines).await,
+            _ => {}
+        }
+    }
+
+    async fn held(&mut self, decision: &Decision) -> Option<()> {
+        let is_due = decision.times % LIST_EVERY == 1;
+        let hold = decision.hold.filter(|hold| is_due && hold.cause != HoldCause::Placeholders)?;
+        let mut pods = self.writer.pending_pods().await.ok()??;
+        self.store.read(|engine| {
+            pods.retain(|pod, _| {
+                engine.state().waits.of(*pod).is_some_and(|wait| wait.asked_at >= decision.at)
+            });
+        });
+        let text = format!("cluster-autoscaler was told to buy no node for now: {}", hold.cause);
+        for (key, pod) in &pods {
+            self.send(&KubeEvent::held(*key), About::Pod(pod), &text).await;
+        }
+        Some(())
+    }
+
+    async fn fell_back(&mut self, group: &GroupId, machines: &[InstanceId]) {
+        for machine in machines {
+            let Some(node) = self.store.journal.lock().node_of(machine).cloned() else { continue };
+            let text = format!(
+                "bought on demand in {group}, as spot had failed; see `spot-expander explain --node {node}`"
+            );
+            self.send(&KubeEvent::fallback(&node), About::Node(&node), &text).await;
+        }
+    }
+
+    async fn send(&mut self, kind: &KubeEvent, about: About<'_>, text: &str) {
         let now = Timestamp::now();
-        if let Some(permit) = store.permit()
-            && let Some(kind) = event.kube_event().filter(|kind| throttle.admits(kind, now))
-        {
-            cluster.writer(permit).announce(&kind, &event, now).await;
+        if self.throttle.admits(kind, now) {
+            self.writer.announce(kind, about, text, now).await;
         }
     }
 }

@@ -45,7 +45,7 @@ async fn perform(action: Action, poller: &Poller, holds: Option<&Holds>) -> Inpu
             if let Ok(pending) = pending
                 && poller.read_groups(&groups).await.is_ok()
             {
-                return Input::Read(pending);
+                return Input::Read(pending.map(|pods| pods.into_keys().collect()));
             }
             limiter.pause(AFTER_FAILED_READ).await;
             Input::Tick

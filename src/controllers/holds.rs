@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde_json::json;
 use spot_expander_core::engine::EngineEvent;
+use spot_expander_core::handover::SharedHolds;
 use spot_expander_core::model::CallOutcome;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::info;
 
-use crate::kube::Cluster;
+use crate::kube::{Cluster, SharedMap};
 use crate::store::Store;
 
 const SYNC_EVERY: Duration = Duration::from_secs(2);
@@ -45,13 +47,11 @@ impl Holds {
         let Some(permit) = self.store.permit().filter(|_| enabled) else { return false };
         let mut denied = self.denied.lock().await;
         let stored = async {
-            let stored = self.cluster.holds().await?;
-            let holds = self
-                .store
-                .update(|engine| engine.share_holds(stored.holds.clone(), Timestamp::now()));
-            match holds {
-                Some(holds) if holds != stored.holds => {
-                    self.cluster.writer(permit).store_holds(&holds, stored).await
+            let stored = self.cluster.stored(SharedMap::HOLDS).await?;
+            let theirs: SharedHolds = serde_json::from_str(&stored.json).unwrap_or_default();
+            match self.store.update(|engine| engine.share_holds(theirs.clone(), Timestamp::now())) {
+                Some(holds) if holds != theirs => {
+                    self.cluster.writer(permit).store(&json!(holds), stored).await
                 }
                 holds => Ok(holds.is_some()),
             }

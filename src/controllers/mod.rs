@@ -9,6 +9,7 @@ pub mod groups;
 pub mod handover;
 pub mod holds;
 pub mod interruptions;
+pub mod ledger;
 pub mod nodes;
 pub mod persist;
 mod poller;
@@ -18,6 +19,7 @@ mod rate_limiter;
 pub mod rebalance;
 pub mod reload;
 pub mod reservations;
+pub mod selectors;
 pub mod withdrawal;
 
 pub use poller::Poller;

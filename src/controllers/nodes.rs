@@ -12,12 +12,14 @@ use crate::store::Store;
 pub async fn run(cluster: Cluster, store: Arc<Store>) {
     let mut events = std::pin::pin!(cluster.watch_nodes());
     while let Some(event) = events.next().await {
-        store.update(|engine| match event {
+        store.update_with_journal(|engine, journal| match event {
             NodeEvent::Listed(ready) => engine.nodes_listed(ready),
             NodeEvent::Deleted { machine, node } => {
                 engine.node_deleted(&machine, &node, Timestamp::now());
+                journal.name_node(machine, None);
             }
-            NodeEvent::Changed { machine, ready, node } => {
+            NodeEvent::Changed { name, machine, ready, node } => {
+                journal.name_node(machine.clone(), Some(name));
                 // The replica that took a notice from the queue may not be the one that is asked.
                 let drain = node.marks.drain.map(|drain| drain.reason);
                 if node.on_notice || drain == Some(DrainReason::Interruption) {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use spot_expander_core::model::sanitize;
-use spot_expander_core::pick::priorities::{Order, Tiers};
+
+use spot_expander_core::pick::priorities::Order;
 use tracing::{error, info};
 
+use crate::config;
 use crate::kube::{Cluster, PriorityConfigMap};
 use crate::store::Store;
 
@@ -58,7 +59,10 @@ impl Publisher {
             return Err(FOREIGN.into());
         }
         let original = found.original().filter(|_| self.keep_tiers);
-        let theirs = original.map(tiers).transpose()?.unwrap_or_default();
+        let theirs = original.map(config::priorities).transpose();
+        let theirs = theirs
+            .map_err(|cause| format!("--keep-tiers can't read the original priorities: {cause}"))?
+            .unwrap_or_default();
         let due = self.store.read(|engine| {
             let (state, settings) = (engine.state(), engine.settings());
             let order = Order::new(engine.picker(Timestamp::now()), &theirs);
@@ -88,13 +92,4 @@ impl Publisher {
         *last = Some(Published { order, at: Instant::now() });
         Ok(())
     }
-}
-
-fn tiers(text: &str) -> Result<Tiers, String> {
-    let unusable = |cause: String| {
-        sanitize(&format!("--keep-tiers can't read the original priorities: {cause}"))
-    };
-    let parsed: Option<_> = serde_saphyr::from_str(text)
-        .map_err(|error| unusable(error.without_snippet().to_string()))?;
-    Tiers::new(parsed.unwrap_or_default()).map_err(|error| unusable(error.to_string()))
 }

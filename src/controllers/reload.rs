@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use spot_expander_core::settings::WriteMode;
 use tracing::{error, info};
 
 use crate::config;
@@ -26,7 +27,12 @@ pub async fn run(path: PathBuf, switches: Switches, store: Arc<Store>) {
             match &changed {
                 Ok(true) => info!("reloaded {}", path.display()),
                 Ok(false) => {}
-                Err(mistake) => error!("{mistake}; going on as before"),
+                Err(mistake)
+                    if store.read(|engine| engine.settings().writes == WriteMode::Unconfigured) =>
+                {
+                    error!("{mistake}; we are not picking until it is mended");
+                }
+                Err(mistake) => error!("{mistake}; the last good settings hold"),
             }
             store.health.configured("file", changed.err().map(|mistake| mistake.to_string()));
         }

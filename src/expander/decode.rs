@@ -23,7 +23,7 @@ const MEMORY: ByteSize = ByteSize::mib(64);
 const LARGEST_OBJECT: usize = 2 << 20;
 const LONGEST_ID: usize = 1024;
 /// Generous estimates of what is kept for each.
-const POD_BYTES: usize = 128;
+const POD_BYTES: usize = 144;
 const OPTION_BYTES: usize = 2048;
 const LABEL_BYTES: usize = 128;
 /// Stands in for a pod that can't be read: one vCPU.
@@ -32,6 +32,8 @@ const ASSUMED_WORK: u32 = 1000;
 #[derive(Debug, Default, PartialEq)]
 pub struct Request {
     pub scale_up: ScaleUpRequest,
+    /// Each pod's key, with [its name's](PodKey::of_name).
+    pub names: Vec<(PodKey, PodKey)>,
     pub undecodable_pods: u64,
     pub undecodable_nodes: u64,
     pub bad_annotations: u64,
@@ -167,14 +169,17 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
         let readable = self.await_object(length).await?;
         let identity =
             readable.then(|| self.wire.peek_message::<PodIdentity>(length).ok()).flatten();
-        let key = match identity.and_then(|pod| pod.metadata).filter(|names| !names.name.is_empty())
-        {
+        let names = identity.and_then(|pod| pod.metadata).filter(|names| !names.name.is_empty());
+        let key = match &names {
             Some(names) => PodKey::new(&names.namespace, &names.name, &names.uid),
             None => PodKey::new(b"", &ordinal.to_le_bytes(), &length.to_le_bytes()),
         };
         let index = match self.indices.get(&key) {
             Some(&index) => index,
             None => {
+                self.request.names.extend(
+                    names.map(|names| (key, PodKey::of_name(&names.namespace, &names.name))),
+                );
                 self.add(key, readable.then(|| self.wire.peek_message(length).ok()).flatten())?
             }
         };

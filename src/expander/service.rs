@@ -55,7 +55,8 @@ impl Expander {
         let offered: Vec<_> =
             request.scale_up.candidates.iter().map(|option| option.group.clone()).collect();
         self.store.first_reads.wait_for(&offered).await;
-        let decision = self.store.update(|engine| {
+        let decision = self.store.update_with_journal(|engine, journal| {
+            journal.name_pods(request.names, engine);
             engine.request_format(request.byte_fields);
             engine.answer(request.scale_up, Timestamp::now())
         });

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::{Api, Resource};
 use spot_expander_core::model::{CommandLine, PodName};
 
-use super::Cluster;
+use super::{Cluster, within};
 
 /// The first read comes before we listen, so it must not hold a restart up.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,9 +24,16 @@ impl Cluster {
 
         Some(line)
     }
+
+    /// Its leader's pod. Without the permission we know of none.
+    pub async fn lease_holder(&self, lease: &str) -> Option<String> {
+        let read = within(TIMEOUT * 2, self.own::<Lease>().get_opt(lease)).await;
+        let lease = self.health.record_optional("leases:get cluster-autoscaler", read).ok()??;
+        lease.spec?.holder_identity.filter(|holder| !holder.is_empty())
+    }
 }
 
-fn command_line(container: &Container) -> CommandLine {
+pub(super) fn command_line(container: &Container) -> CommandLine {
     let arguments = container.command.iter().chain(&container.args).flatten();
     let mut line = CommandLine::new(container.image.as_deref().unwrap_or_default(), arguments);
     line.mounts =

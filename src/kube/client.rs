@@ -17,13 +17,19 @@ use super::node_cache::NodeCache;
 use crate::telemetry::{ApiHealth, ApiResult, Fault};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `~/.kube/config` is never a source. If it named another cluster, no node would seem to join,
+/// `~/.kube/config` is never a server's source. If it named another cluster, no node would seem to join,
 /// and every pick would time out.
 #[derive(Clone, Debug)]
 pub enum ClusterSource {
     InCluster,
     Kubeconfig(PathBuf),
+    /// As kubectl would find it, for a command that a person runs.
+    Kubectl {
+        file: Option<PathBuf>,
+        context: Option<String>,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +68,11 @@ impl Cluster {
                 let (file, options) = (Kubeconfig::read_from(path)?, KubeConfigOptions::default());
                 Config::from_custom_kubeconfig(file, &options).await?
             }
+            ClusterSource::Kubectl { file, context } => {
+                let file = file.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+                let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+                Config::from_custom_kubeconfig(file, &options).await?
+            }
         };
         // `HTTPS_PROXY` is meant for the cloud, but kube would apply it whatever `NO_PROXY` says.
         config.proxy_url = None;
@@ -70,6 +81,11 @@ impl Cluster {
         let namespace = namespace.unwrap_or(config.default_namespace.clone());
         let (nodes, autoscaler) = Default::default();
         Ok(Self { client: config.try_into()?, namespace, health, nodes, autoscaler })
+    }
+
+    #[must_use]
+    pub fn in_namespace(&self, namespace: String) -> Self {
+        Self { namespace, ..self.clone() }
     }
 
     pub fn writer(&self, _: WritePermit) -> Writer {
@@ -107,9 +123,10 @@ impl Writer {
     pub async fn attempt_optional<T>(
         &self,
         action: &'static str,
+        limit: Duration,
         call: impl Future<Output = kube::Result<T>>,
     ) -> ApiResult<Option<T>> {
-        self.health.record_optional(action, within(TIMEOUT, raced(action, call)).await)
+        self.health.record_optional(action, within(limit, raced(action, call)).await)
     }
 }
 

@@ -5,17 +5,31 @@ use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
-use spot_expander_core::engine::{EngineEvent, KubeEvent};
-use spot_expander_core::model::sanitize;
+use spot_expander_core::engine::KubeEvent;
+use spot_expander_core::model::{NodeName, sanitize};
 
 use super::Writer;
 use super::client::TIMEOUT;
+use super::pending::PodIdentity;
 
 const COMPONENT: &str = "spot-expander";
 
+#[derive(Clone, Copy)]
+pub enum About<'a> {
+    Autoscaler,
+    Node(&'a NodeName),
+    Pod(&'a PodIdentity),
+}
+
 impl Writer {
-    pub async fn announce(&self, kube_event: &KubeEvent, event: &EngineEvent, now: Timestamp) {
-        let about = self.subject(event);
+    pub async fn announce(
+        &self,
+        kube_event: &KubeEvent,
+        about: About<'_>,
+        text: &str,
+        now: Timestamp,
+    ) {
+        let about = self.subject(about);
         // Events about what has no namespace go in the default one.
         let api =
             Api::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
@@ -27,7 +41,7 @@ impl Writer {
             involved_object: about,
             reason: Some(kube_event.reason.into()),
             type_: Some(if kube_event.warning { "Warning" } else { "Normal" }.into()),
-            message: Some(sanitize(&event.to_string())),
+            message: Some(sanitize(text)),
             source: Some(EventSource { component: Some(COMPONENT.into()), host: None }),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
@@ -37,23 +51,29 @@ impl Writer {
         self.call("events:create", TIMEOUT, api.create(&PostParams::default(), &created)).await;
     }
 
-    fn subject(&self, event: &EngineEvent) -> ObjectReference {
+    fn subject(&self, about: About<'_>) -> ObjectReference {
         let named = |kind: &str, name: &str| ObjectReference {
             api_version: Some("v1".into()),
             kind: Some(kind.into()),
             name: Some(name.into()),
             ..Default::default()
         };
-        if let EngineEvent::Node { name, .. } = event {
+        match about {
             // As a kubelet's are, which is what `kubectl describe` looks for.
-            return ObjectReference {
-                uid: Some(name.as_ref().into()),
-                ..named("Node", name.as_ref())
-            };
+            About::Node(name) => {
+                ObjectReference { uid: Some(name.as_ref().into()), ..named("Node", name.as_ref()) }
+            }
+            About::Pod(pod) => ObjectReference {
+                namespace: Some(pod.namespace.clone()),
+                uid: Some(pod.uid.clone()),
+                ..named("Pod", &pod.name)
+            },
+            About::Autoscaler => {
+                self.autoscaler.lock().clone().unwrap_or_else(|| ObjectReference {
+                    namespace: Some(self.namespace.clone()),
+                    ..named("ConfigMap", super::status::NAME)
+                })
+            }
         }
-        self.autoscaler.lock().clone().unwrap_or_else(|| ObjectReference {
-            namespace: Some(self.namespace.clone()),
-            ..named("ConfigMap", super::status::NAME)
-        })
     }
 }

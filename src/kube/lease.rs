@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use tokio::time::Instant;
 
-use super::Writer;
+use super::{Cluster, Writer};
 
 pub(super) const NAME: &str = "spot-expander";
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -23,6 +23,17 @@ pub struct LeaderLease {
     ours_until: Option<Instant>,
     /// The version of another's lease, and when we first saw that.
     theirs: Option<(Option<String>, Instant)>,
+}
+
+impl Cluster {
+    /// Whether a process is renewing it, which takes a moment to tell.
+    pub async fn is_lease_held(&self) -> bool {
+        let version =
+            async || self.own::<Lease>().get_opt(NAME).await.ok()??.metadata.resource_version;
+        let Some(before) = version().await else { return false };
+        tokio::time::sleep(RENEW_EVERY * 2).await;
+        version().await.is_some_and(|after| after != before)
+    }
 }
 
 impl LeaderLease {

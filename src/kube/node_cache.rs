@@ -1,7 +1,6 @@
 //! The one watch of Nodes. It tells which machines are Ready, and keeps the Nodes for planning.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
 use k8s_openapi::api::core::v1::Node;
@@ -12,15 +11,15 @@ use parking_lot::Mutex;
 use spot_expander_core::model;
 use spot_expander_core::model::{InstanceId, Labels, NodeName};
 
+use super::client::LIST_TIMEOUT;
 use super::{Cluster, node};
-
-const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub enum NodeEvent {
     /// The machines that have a Ready Node. A broken watch gives `None`, so that a stale list can't
     /// time a good group out.
     Listed(Option<HashSet<InstanceId>>),
     Changed {
+        name: NodeName,
         machine: InstanceId,
         ready: bool,
         node: Box<model::Node>,
@@ -80,7 +79,12 @@ impl NodeCache {
                             (ready && matches!(event, Event::InitApply(_)))
                                 .then(|| machine.clone()),
                         );
-                        NodeEvent::Changed { machine, ready, node: node::read(node).into() }
+                        NodeEvent::Changed {
+                            name: name(node),
+                            machine,
+                            ready,
+                            node: node::read(node).into(),
+                        }
                     })
                 }
             };

@@ -11,8 +11,9 @@ use std::sync::Arc;
 pub use certificates::{CertificateSource, Certificates, crypto_provider};
 pub use file::StateFile;
 use first_reads::FirstReads;
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use spot_expander_core::engine::{Engine, EngineEvent};
+use spot_expander_core::engine::{Engine, EngineEvent, Journal};
 use spot_expander_core::settings::{Settings, WritePermit};
 use spot_expander_core::state::State;
 use tokio::sync::{Notify, broadcast};
@@ -22,6 +23,8 @@ use crate::telemetry::{ApiHealth, Metrics};
 
 pub struct Store {
     engine: Mutex<Engine>,
+    /// Locked after the engine, if both are.
+    pub journal: Mutex<Journal>,
 
     events: broadcast::Sender<EngineEvent>,
     /// `None` keeps everything in memory.
@@ -40,6 +43,7 @@ impl Store {
         first_reads.done(state.groups.keys());
         Self {
             engine: Mutex::new(Engine::new(state, settings)),
+            journal: Mutex::default(),
 
             events: broadcast::Sender::new(64),
             file: file.map(Arc::new),
@@ -60,10 +64,15 @@ impl Store {
     }
 
     pub fn update<T>(&self, update: impl FnOnce(&mut Engine) -> T) -> T {
-        let mut engine = self.engine.lock();
-        let result = update(&mut engine);
+        self.update_with_journal(|engine, _| update(engine))
+    }
+
+    pub fn update_with_journal<T>(&self, update: impl FnOnce(&mut Engine, &mut Journal) -> T) -> T {
+        let (mut engine, mut journal) = (self.engine.lock(), self.journal.lock());
+        let result = update(&mut engine, &mut journal);
         let events = engine.take_events();
-        drop(engine);
+        events.iter().for_each(|event| journal.note(event, &engine, Timestamp::now()));
+        drop((engine, journal));
         for event in events {
             self.report(event);
         }

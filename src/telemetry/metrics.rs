@@ -1,6 +1,7 @@
-//! Prometheus metrics. Every label value is a literal from this crate or a decay set's name, so
-//! nothing outside the config file can add series.
+//! Prometheus metrics. Every label value is a literal from this crate, a decay set's name, or
+//! the id of one of the ledger's groups, whose number is bounded.
 
+mod ledger;
 mod nodes;
 
 use std::fmt;
@@ -19,6 +20,7 @@ use spot_expander_core::model::{CapacityType, DrainReason};
 use spot_expander_core::pick::{GroupHealth, HoldCause, Ranked};
 use strum::VariantNames;
 
+use self::ledger::LedgerMetrics;
 use self::nodes::NodeMetrics;
 
 const REQUEST_BUCKETS: [f64; 7] = [0.005, 0.025, 0.1, 0.5, 1.0, 2.0, 5.0];
@@ -52,6 +54,7 @@ pub struct Metrics {
     permissions_missing: By<1, Gauge>,
     last_read: By<1, Gauge>,
     nodes: NodeMetrics,
+    ledger: LedgerMetrics,
     pub state_saved: Gauge,
     pub certificate_expiry: Gauge,
 }
@@ -118,6 +121,7 @@ impl Default for Metrics {
                 "When the served certificate ends",
             ),
             nodes: NodeMetrics::new(r),
+            ledger: LedgerMetrics::new(r),
             registry,
         };
         // A counter that is born at 1 shows no increase.
@@ -210,6 +214,7 @@ impl Metrics {
     pub fn refresh(&self, engine: &Engine, now: Timestamp) {
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.nodes.refresh(engine.rebalance().map(|rebalance| &*rebalance.summary));
+        self.ledger.refresh(engine.own_ledger());
         self.groups.set(gauge(engine.state().groups.len()));
         let groups = engine.state().groups.values().map(|tracked| &tracked.group);
         let below =

@@ -43,12 +43,12 @@ fn with_values(cloud: &str) -> Vec<Value> {
     objects
 }
 
-fn pod_of(objects: &[Value]) -> &Value {
+pub fn pod_of(objects: &[Value]) -> &Value {
     &objects.iter().find(|one| one["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"]
 }
 
 /// What the kubelet would give the container, with the test's folder for each of its volumes.
-fn in_container(objects: &[Value], name: &str, mut setup: Setup) -> (Setup, Vec<String>) {
+pub fn in_container(objects: &[Value], name: &str, mut setup: Setup) -> (Setup, Vec<String>) {
     let pod = pod_of(objects);
     let container = items(&pod["initContainers"])
         .chain(items(&pod["containers"]))
@@ -258,7 +258,7 @@ fn the_alerts_fire_when_they_should_and_every_panels_query_parses() {
     let dashboard = manifests::file("deploy/monitoring/dashboard.json").remove(0);
     let targets = items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"]));
     let rules: Vec<_> = (targets.zip(0..))
-        .map(|(target, n)| json!({"record": format!("panel{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")}))
+        .map(|(target, n)| json!({"record": format!("panel{n}"), "expr": target["expr"].as_str().unwrap().replace("$__rate_interval", "5m").replace("$__range_s", "3600").replace("$__range", "1h")}))
         .collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, json!({"groups": [{"name": "panels", "rules": rules}]}).to_string()).unwrap();

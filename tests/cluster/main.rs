@@ -4,11 +4,15 @@
 #![allow(clippy::unwrap_used, reason = "tests fail by panicking")]
 
 mod arrival;
+mod chart;
 mod decay;
 mod deploy;
+mod eks;
 mod fleet;
 mod harm;
 mod holds;
+mod image;
+mod journey;
 mod machines;
 mod notice;
 mod publishing;

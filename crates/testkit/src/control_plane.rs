@@ -199,11 +199,21 @@ impl ControlPlane {
         self.send("DELETE", path, &json!({"gracePeriodSeconds": 0})).await.unwrap();
     }
 
+    /// It must succeed.
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        super::manifests::output_of(self.kubectl_command().args(arguments))
+    }
+
+    fn kubectl_command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new("kubectl");
+        command.current_dir(&self.dir).args(["--kubeconfig", "kubeconfig", "--cache-dir", "cache"]);
+        command
+    }
+
     /// Any unknown field or warning fails it.
     pub fn apply(&self, objects: &[Value]) {
-        let mut command = std::process::Command::new("kubectl");
-        command.current_dir(&self.dir).stdin(Stdio::piped()).stdout(Stdio::null());
-        command.args("--kubeconfig kubeconfig --cache-dir cache --warnings-as-errors".split(' '));
+        let mut command = self.kubectl_command();
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).arg("--warnings-as-errors");
         let mut kubectl =
             command.args("apply --server-side --validate=strict -f -".split(' ')).spawn().unwrap();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});

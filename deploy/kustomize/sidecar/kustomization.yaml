@@ -1,5 +1,7 @@
 # Adds a native sidecar (Kubernetes 1.29 or later) to the Deployment kube-system/cluster-autoscaler,
 # whose first container must have its flags in `command`, as in the official manifests.
+# It replaces your expander chain with grpc,least-waste, and changes nothing else of yours.
+# `spot-expander generate` prints a patch that keeps the chain.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources: [../settings]

@@ -32,7 +32,10 @@ pub struct Api {
 }
 
 impl Api {
-    pub async fn connect(health: Arc<ApiHealth>) -> Result<Self, SetupError> {
+    pub async fn connect(
+        region: Option<String>,
+        health: Arc<ApiHealth>,
+    ) -> Result<Self, SetupError> {
         let http =
             aws_smithy_http_client::Builder::new().build_with_connector_fn(|settings, runtime| {
                 let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
@@ -44,7 +47,11 @@ impl Api {
             });
         let timeouts = |limit| TimeoutConfig::builder().operation_timeout(limit).build();
         // Our loops are the retries. The SDK's would spend cluster-autoscaler's share of the rate.
-        let config = aws_config::defaults(BehaviorVersion::latest())
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region));
+        }
+        let config = loader
             .http_client(http)
             .retry_config(RetryConfig::disabled())
             .timeout_config(timeouts(TIMEOUT))

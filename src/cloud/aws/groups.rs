@@ -1,5 +1,6 @@
 //! Auto Scaling groups into the model.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aws_sdk_autoscaling::operation::describe_auto_scaling_groups::builders::DescribeAutoScalingGroupsFluentBuilder as Query;
@@ -58,6 +59,10 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
         let market = if launch.purchase == Purchase::SPOT { "SPOT" } else { "ON_DEMAND" };
         tags.labels.insert(EKS_CAPACITY_TYPE.into(), market.into());
     }
+    let mut running = BTreeMap::new();
+    for (kind, zone) in live().filter_map(|one| one.instance_type().zip(one.availability_zone())) {
+        *running.entry((kind.into(), zone.into())).or_default() += 1;
+    }
     let one_market =
         |launch: &Launch| launch.purchase == Purchase::SPOT || launch.purchase.percent >= 100;
     NodeGroup {
@@ -89,6 +94,7 @@ fn translate(group: &AutoScalingGroup, launch: Option<Launch>) -> NodeGroup {
             weighted: by_resource || machines.into_iter().any(|machine| machine.weight != 1),
         },
         absorbs_losses: false,
+        running,
         retiring: group
             .instances()
             .iter()

@@ -40,10 +40,12 @@ impl Aws {
     pub async fn connect(
         specs: &[String],
         queue: Option<String>,
+        region: Option<String>,
         health: Arc<ApiHealth>,
     ) -> Result<Self, SetupError> {
         let discovery = Discovery::parse(specs)?;
-        let (api, (templates, activities)) = (Api::connect(health).await?, Default::default());
+        let (api, (templates, activities)) =
+            (Api::connect(region, health).await?, Default::default());
         Ok(Self { api, discovery, templates, activities, queue })
     }
 }
@@ -74,6 +76,10 @@ impl Cloud for Aws {
 
     async fn failures(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
         self.activities.failures(&self.api, &group.id, since).await
+    }
+
+    async fn history(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
+        Activities::default().failures(&self.api, &group.id, since).await
     }
 
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {

@@ -46,6 +46,7 @@ pub fn translate(
         protected: false,
         launches_directly: false,
         absorbs_losses: true,
+        running: [].into(),
         retiring: Vec::new(),
         size: Size {
             desired,

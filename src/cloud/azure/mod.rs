@@ -48,6 +48,8 @@ pub struct Azure {
     /// By name in lower case, since Azure ignores case.
     sets: Mutex<HashMap<String, Seen>>,
     activity_log: ActivityLog,
+    /// A log keeps what it first read, and this one is read further back.
+    long_log: ActivityLog,
     prices: RetailPrices,
     skus: Skus,
 }
@@ -73,6 +75,7 @@ impl Azure {
             discovery,
             sets: Mutex::default(),
             activity_log: ActivityLog::new(),
+            long_log: ActivityLog::new(),
             skus: Skus::default(),
         })
     }
@@ -167,6 +170,11 @@ impl Cloud for Azure {
         let mut failures = self.activity_log.failures(&self.api, &group.id, since).await;
         failures.extend(machines.failures.iter().cloned());
         Ok(failures)
+    }
+
+    async fn history(&self, group: &NodeGroup, since: Timestamp) -> ApiResult<Failures> {
+        let logged = self.long_log.failures(&self.api, &group.id, since).await;
+        Ok([self.failures(group, since).await?, logged].concat())
     }
 
     async fn prices(&self, market: CapacityType, _: &Wanted) -> ApiResult<Quotes> {

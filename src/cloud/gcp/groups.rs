@@ -88,6 +88,7 @@ impl Groups {
             protected: false,
             launches_directly: false,
             absorbs_losses: false,
+            running: [].into(),
             retiring: Vec::new(),
             // Only cluster-autoscaler has a maximum, and we never raise.
             size: Size { desired, live, max: desired, ..Size::default() },

@@ -107,7 +107,7 @@ impl Api {
                 None => api.patch(path, &params, &change).await,
             }
         };
-        let done = self.cluster.writer(permit).attempt_optional(kind.action, call).await?;
+        let done = self.cluster.writer(permit).attempt_optional(kind.action, TIMEOUT, call).await?;
         let lost = || ApiError {
             action: kind.action,
             outcome: CallOutcome::Conflict,

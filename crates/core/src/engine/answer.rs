@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Decision, Engine, EngineEvent};
+use super::{Decision, Engine, EngineEvent, Leadership};
 use crate::model::{Candidate, GroupId, PodSet, ScaleUpRequest};
 use crate::pick::{Demotion, HoldCause, Ranked};
 use crate::settings::HandoverMode;
@@ -17,6 +17,11 @@ const MAX_LOGGED_OPTIONS: usize = 10_000;
 impl Engine {
     pub fn answer(&mut self, mut request: ScaleUpRequest, now: Timestamp) -> Arc<Decision> {
         request.candidates.iter_mut().for_each(|option| _ = option.pods.optimize());
+        request
+            .candidates
+            .iter()
+            .for_each(|option| self.state.labels.note(&option.template.labels));
+        self.leadership.take_if(|role| *role != Leadership::Leader);
         let asked = request.pods.iter().map(|pod| pod.key).collect();
         if self.state.cancel_unsent(&asked, false) {
             self.events.push(EngineEvent::RaiseCancelled);
@@ -34,7 +39,16 @@ impl Engine {
         }
         let upcoming = self.picker(now).upcoming(&request);
         let reply = self.picker(now).reply(&mut ranking, &request, &upcoming);
+        let cause = reply
+            .as_ref()
+            .err()
+            .filter(|_| !self.settings.writes.is_read_only())
+            .map(|hold| hold.cause);
+        let repeated = self
+            .decisions
+            .pop_front_if(|last| cause.is_some() && last.hold.map(|hold| hold.cause) == cause);
         let decision = Arc::new(Decision {
+            times: repeated.map_or(1, |last| last.times + 1),
             at: now,
             pods: request.pods.len(),
             ranking,

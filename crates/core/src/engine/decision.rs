@@ -1,6 +1,7 @@
 //! An entry of the decision log.
 
 use std::fmt;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -24,11 +25,34 @@ pub struct Decision {
     pub observed: bool,
     /// The group that cluster-autoscaler then raised, once a read has shown it.
     pub raised: Option<GroupId>,
+    /// How many holds in a row it stands for, as the last of them.
+    pub times: u32,
 }
 
 impl Decision {
     pub fn best(&self) -> Option<&Ranked> {
         self.ranking.iter().find(|option| self.picks.contains(&option.group))
+    }
+
+    /// Without the options that were skipped.
+    pub fn headline(&self) -> String {
+        self.to_string().split("; skipped").next().unwrap_or_default().into()
+    }
+
+    /// What the pick costs, against the best option that we would have taken in its place.
+    pub fn margin(&self) -> Option<String> {
+        let best = self.best()?;
+        let hourly = |one: &Ranked| format!("{:.4} an hour", one.cost * best.work);
+        let mut others = self.ranking.iter().filter(|one| !self.picks.contains(&one.group));
+        Some(match others.find(|one| one.is_usable()) {
+            Some(next) => format!(
+                "it costs {}; the same work would cost {} on the next best, {}",
+                hourly(best),
+                hourly(next),
+                next.group
+            ),
+            None => format!("it costs {}, and no other option is usable", hourly(best)),
+        })
     }
 
     /// What cluster-autoscaler is told.
@@ -44,7 +68,7 @@ impl fmt::Display for Decision {
             f.write_str("would have ")?;
         }
         if let Some(hold) = self.hold {
-            let longest = brief(hold.until.after(self.at));
+            let longest = brief(hold.until.after(self.at) + Duration::from_millis(999));
             return write!(f, "held {pods} for up to {longest}: {}", hold.cause);
         }
         let Some(best) = self.best() else {

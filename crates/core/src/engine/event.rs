@@ -7,19 +7,20 @@ use std::time::Duration;
 use super::{Decision, doctor};
 
 use crate::handover::{HandoverOutcome, Raise, RaiseRule};
-use crate::model::{GroupId, LaunchFailure, NodeName, Scope, brief, counted};
+use crate::model::{GroupId, InstanceId, LaunchFailure, NodeName, PodKey, Scope, brief, counted};
 use crate::rebalance::{DrainPause, Floor, NodeSummary};
 
 #[derive(Clone, Debug)]
 pub enum EngineEvent {
     Replied(Arc<Decision>),
-    Failed { group: GroupId, failure: LaunchFailure, skipped_for: Option<Duration> },
+    Failed { group: GroupId, failure: LaunchFailure, skipped_for: Option<Duration>, stuck: bool },
     BackoffEnded(Scope),
     BackoffCleared(Scope),
     Raised { group: GroupId, after: Arc<Decision> },
     RaisedUnasked(GroupId),
     FailedOver { group: GroupId, after: Duration },
-    FellBack { group: GroupId, nodes: usize },
+    Joined { group: GroupId, machines: Vec<InstanceId>, pods: Vec<PodKey>, waited: Duration },
+    FellBack { group: GroupId, machines: Vec<InstanceId> },
     PartlyJoined { group: GroupId, absent: u32 },
     Recovered(GroupId),
     BalancesMarkets { spot: GroupId, on_demand: GroupId },
@@ -36,18 +37,33 @@ impl fmt::Display for EngineEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Replied(decision) => decision.fmt(f),
-            Self::Failed { group, failure, skipped_for } => {
+            Self::Failed { group, failure, skipped_for, stuck } => {
                 write!(f, "{group} failed to launch ({})", failure.diagnosis.class)?;
-                if let Some(skipped_for) = skipped_for {
+                if *stuck {
+                    f.write_str(" and is stuck, so it is skipped until its size is reset")?;
+                } else if let Some(skipped_for) = skipped_for {
                     write!(f, " and is skipped for up to {}", brief(*skipped_for))?;
                 }
                 write!(f, ": {}", failure.message)
             }
             Self::BackoffEnded(scope) => write!(f, "the backoff on {scope} has ended"),
             Self::BackoffCleared(scope) => write!(f, "an operator cleared the backoff on {scope}"),
-            Self::Raised { group, after } => {
-                write!(f, "cluster-autoscaler raised {group}, where we {after}")
+            Self::Raised { group, after } if after.picks.contains(group) => {
+                write!(f, "cluster-autoscaler raised {group}")
             }
+            Self::Raised { group, after } => {
+                write!(
+                    f,
+                    "cluster-autoscaler chose another option and raised {group}, where we {after}"
+                )
+            }
+            Self::Joined { group, machines, pods, waited } => write!(
+                f,
+                "{} of {group} joined for {}, {} after the first request",
+                counted(machines.len(), "node"),
+                counted(pods.len(), "pod"),
+                brief(*waited)
+            ),
             Self::RaisedUnasked(group) => write!(f, "{group} was raised without our being asked"),
             Self::FailedOver { group, after } => {
                 let after = brief(*after);
@@ -56,8 +72,8 @@ impl fmt::Display for EngineEvent {
                     "failed over: {group} was raised {after} after the first try, and launched"
                 )
             }
-            Self::FellBack { group, nodes } => {
-                let nodes = counted(*nodes, "on-demand node");
+            Self::FellBack { group, machines } => {
+                let nodes = counted(machines.len(), "on-demand node");
                 write!(f, "fell back to {nodes} of {group}, as spot had failed")
             }
             Self::PartlyJoined { group, absent } => write!(

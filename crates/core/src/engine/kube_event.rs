@@ -7,18 +7,32 @@ use jiff::Timestamp;
 
 use super::EngineEvent;
 use crate::handover::HandoverOutcome;
-use crate::model::{Phase, TimestampExt};
+use crate::model::{NodeName, Phase, PodKey, TimestampExt};
 use crate::rebalance::DrainState;
 
 /// Within this time an Event is not repeated, and a reason is given only so often.
 const WINDOW: Duration = Duration::from_mins(5);
 const MAX_PER_REASON: usize = 10;
+/// For the reasons that each pod or node of one scale-up gets.
+const MAX_PER_OBJECT_REASON: usize = 100;
+const HELD: &str = "Held";
+const FALLBACK: &str = "Fallback";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubeEvent {
     pub reason: &'static str,
     pub warning: bool,
     subject: String,
+}
+
+impl KubeEvent {
+    pub fn held(pod: PodKey) -> Self {
+        Self { reason: HELD, warning: false, subject: pod.to_string() }
+    }
+
+    pub fn fallback(node: &NodeName) -> Self {
+        Self { reason: FALLBACK, warning: false, subject: node.to_string() }
+    }
 }
 
 impl EngineEvent {
@@ -54,8 +68,12 @@ impl Throttle {
     pub fn admits(&mut self, kube_event: &KubeEvent, now: Timestamp) -> bool {
         self.0.retain(|(at, _)| *at <= now && now.after(*at) < WINDOW);
         let alike = || self.0.iter().filter(|(_, sent)| sent.reason == kube_event.reason);
-        let admitted =
-            alike().count() < MAX_PER_REASON && alike().all(|(_, sent)| sent != kube_event);
+        let most = if [HELD, FALLBACK].contains(&kube_event.reason) {
+            MAX_PER_OBJECT_REASON
+        } else {
+            MAX_PER_REASON
+        };
+        let admitted = alike().count() < most && alike().all(|(_, sent)| sent != kube_event);
         self.0.extend(admitted.then(|| (now, kube_event.clone())));
         admitted
     }
@@ -72,8 +90,9 @@ mod tests {
             |n: u32| EngineEvent::Recovered(n.to_string().as_str().into()).kube_event().unwrap();
         let admitted = (0..1000).filter(|n| throttle.admits(&recovered(n / 2), now));
         assert_eq!(admitted.collect::<Vec<_>>(), (0..20).step_by(2).collect::<Vec<_>>());
-        let fell_back =
-            EngineEvent::FellBack { group: "od".into(), nodes: 1 }.kube_event().unwrap();
+        let fell_back = EngineEvent::FellBack { group: "od".into(), machines: Vec::new() }
+            .kube_event()
+            .unwrap();
         assert!(
             throttle.admits(&fell_back, now) && throttle.admits(&recovered(0), now.plus(WINDOW))
         );

@@ -2,39 +2,51 @@
 //! time; replies, [`Action`]s and [`EngineEvent`]s come out as data. The server and the simulator
 //! drive the same one.
 
+mod accounts;
 mod answer;
 mod decision;
 pub mod doctor;
 mod event;
 #[cfg(test)]
 pub(crate) mod fixtures;
+mod journal;
 mod kube_event;
 mod nodes;
 mod polling;
 mod reads;
+mod selectors;
 mod withdrawals;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
+pub use accounts::SharedLedger;
 pub use decision::Decision;
 pub use event::EngineEvent;
 use jiff::Timestamp;
+pub use journal::{Journal, Subject, Told};
 pub use kube_event::{KubeEvent, Throttle};
 pub use nodes::RebalanceStatus;
 use polling::Schedule;
 
 use crate::handover::{Action, HandoverOutcome, Input, RaiseRule, SharedHolds, StateMachine};
 use crate::model::{
-    AutoscalerInfo, CapacityType, Diagnosis, FailureClass, GroupId, LaunchFailure, PodKey, Scope,
-    ScopeKind, TimestampExt, brief,
+    AutoscalerInfo, CapacityType, Diagnosis, FailureClass, GroupId, LaunchFailure, NodeGroup,
+    PodKey, Scope, ScopeKind, TimestampExt, brief,
 };
-use crate::pick::Picker;
+use crate::pick::{Exclusion, Picker};
 use crate::settings::{HandoverMode, Settings};
 use crate::state::{Consequence, Nodes, State};
 
 /// Failed attempts, after which one that is filled was worth a long search.
 const LONG_SEARCH: u32 = 2;
+
+/// That of the cluster-autoscaler beside us. Only the leader asks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Leadership {
+    Leader,
+    Standby { leader: String },
+}
 
 #[derive(Debug, Default)]
 pub struct Engine {
@@ -55,6 +67,9 @@ pub struct Engine {
     /// We have said that spot is balanced with on-demand.
     balances_markets: bool,
     reviewed_at: Option<Timestamp>,
+    accounts: accounts::Accounts,
+    /// `None` where we are no sidecar, or there is no election that we can see.
+    leadership: Option<Leadership>,
 }
 
 impl Engine {
@@ -83,6 +98,18 @@ impl Engine {
     /// What our own flags say of cluster-autoscaler, before anything has been read of it.
     pub fn assume_autoscaler(&mut self, autoscaler: AutoscalerInfo) {
         self.state.autoscaler = autoscaler;
+    }
+
+    pub fn leadership(&self) -> Option<&Leadership> {
+        self.leadership.as_ref()
+    }
+
+    pub fn is_standby(&self) -> bool {
+        matches!(self.leadership, Some(Leadership::Standby { .. }))
+    }
+
+    pub fn leadership_read(&mut self, leadership: Option<Leadership>) {
+        self.leadership = leadership;
     }
 
     /// A request came in the byte fields, or in the older ones.
@@ -133,16 +160,19 @@ impl Engine {
         std::mem::take(&mut self.events)
     }
 
-    /// At an operator's word, forgets what stands against one group, or all. Returns the backoffs
-    /// that this ends, or `None` if there is no such group.
+    /// At an operator's word, forgets what stands against the group of this id or name, or all.
+    /// Returns the backoffs that this ends, or `None` if there is no such group.
     pub fn clear(&mut self, only: Option<&GroupId>, now: Timestamp) -> Option<Vec<Scope>> {
-        if only.is_some_and(|id| !self.state.groups.contains_key(id)) {
+        let is_meant = |group: &NodeGroup| {
+            only.is_none_or(|only| *only == group.id || only.as_ref() == group.name())
+        };
+        let mut meant =
+            self.state.groups.values_mut().filter(|tracked| is_meant(&tracked.group)).peekable();
+        if only.is_some() && meant.peek().is_none() {
             return None;
         }
         let mut ended = Vec::new();
-        for (_, tracked) in
-            self.state.groups.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == *id))
-        {
+        for tracked in meant {
             tracked.clear(now);
             self.state.interruptions.clear(&tracked.group.id);
             ended.extend(self.state.backoffs.clear(&tracked.group, now));
@@ -153,14 +183,7 @@ impl Engine {
 
     /// Lets time pass.
     pub fn review(&mut self, now: Timestamp) {
-        for (asked_at, group) in self.state.scale_ups.take_raised() {
-            let decision = self.decisions.iter_mut().find(|decision| decision.at <= asked_at);
-            let Some(decision) = decision.filter(|decision| decision.raised.is_none()) else {
-                continue;
-            };
-            Arc::make_mut(decision).raised = Some(group.clone());
-            self.events.push(EngineEvent::Raised { group, after: Arc::clone(decision) });
-        }
+        self.announce_raises();
         let State { scale_ups, groups, ready, starting, autoscaler, .. } = &mut self.state;
         let nodes = Nodes { ready: ready.as_ref(), starting, flags: &autoscaler.flags };
         let consequences = scale_ups.review(groups, nodes, &self.settings, now);
@@ -185,7 +208,33 @@ impl Engine {
         }
     }
 
+    fn announce_raises(&mut self) {
+        for (asked_at, group) in self.state.scale_ups.take_raised() {
+            self.raised_after(asked_at, group);
+        }
+    }
+
+    /// Tells of the first raise after a reply. Returns false if there was no such reply, or raise.
+    fn raised_after(&mut self, asked_at: Timestamp, group: GroupId) -> bool {
+        let decision = self.decisions.iter_mut().find(|decision| decision.at <= asked_at);
+        let Some(decision) = decision.filter(|decision| decision.raised.is_none()) else {
+            return false;
+        };
+        Arc::make_mut(decision).raised = Some(group.clone());
+        let after = Arc::clone(decision);
+        if after.observed {
+            let agreed = after.picks.contains(&group);
+            self.tally(|tally| {
+                *(if agreed { &mut tally.agreed } else { &mut tally.disagreed }) += 1.0
+            });
+        }
+        self.events.push(EngineEvent::Raised { group, after });
+        true
+    }
+
     fn fail(&mut self, id: &GroupId, failure: LaunchFailure, now: Timestamp) {
+        // A raise is told of before its failure.
+        self.announce_raises();
         let Some(tracked) = self.state.groups.get_mut(id) else { return };
         let newest = tracked.note(&failure);
         let refused = self.state.scale_ups.refused_whole(&tracked.group);
@@ -197,8 +246,9 @@ impl Engine {
         let consequences = self.state.scale_ups.failed(&tracked.group, &failure, now);
         let tracked = tracked.clone();
         let (exclusion, _) = self.picker(now).launch_evidence(&tracked, 1);
+        let stuck = matches!(exclusion, Some(Exclusion::Stuck { .. }));
         let skipped_for = exclusion.and_then(|why| why.until()).map(|until| until.after(now));
-        self.events.push(EngineEvent::Failed { group: id.clone(), failure, skipped_for });
+        self.events.push(EngineEvent::Failed { group: id.clone(), failure, skipped_for, stuck });
         self.follow(consequences, now);
     }
 
@@ -253,16 +303,30 @@ impl Engine {
         for consequence in consequences {
             match consequence {
                 Consequence::NeverTried(pods) => self.state.waits.never_tried(&pods),
-                Consequence::SpotFailed(group, pods) => self.spot_failed(&group, &pods, now),
+                Consequence::SpotFailed(group, pods) => {
+                    if pods.iter().any(|pod| self.state.waits.of(*pod).is_some()) {
+                        self.count_failed(&group);
+                    }
+                    self.spot_failed(&group, &pods, now);
+                }
 
-                Consequence::Filled { group, pods, raised_at, fallbacks } => {
+                Consequence::Filled { group, pods, raised_at, machines, fell_back, adopted } => {
+                    let waited = self.count_joined(&group, &pods, &machines, raised_at, now);
                     self.filled(&group, &pods, raised_at);
-                    if !fallbacks.is_empty() {
-                        self.events.push(EngineEvent::FellBack {
+                    let fallbacks = if fell_back { machines.clone() } else { Vec::new() };
+                    self.state.fallbacks.add(&group, fallbacks.clone());
+                    // Another process's raise, which we only held for, is that one's to tell of.
+                    if !adopted {
+                        self.events.push(EngineEvent::Joined {
                             group: group.clone(),
-                            nodes: fallbacks.len(),
+                            machines,
+                            pods,
+                            waited,
                         });
-                        self.state.fallbacks.add(&group, fallbacks);
+                    }
+                    if !adopted && !fallbacks.is_empty() {
+                        self.tally(|tally| tally.fallback_nodes += fallbacks.len() as f64);
+                        self.events.push(EngineEvent::FellBack { group, machines: fallbacks });
                     }
                 }
                 Consequence::PartlyJoined(group, absent) => {

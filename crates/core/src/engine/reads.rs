@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{Engine, EngineEvent};
 use crate::model::{
-    CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, LaunchFailure, Node, NodeGroup,
-    PriceKey, Reservation, TimestampExt,
+    CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, Labels, LaunchFailure, Node,
+    NodeGroup, PriceKey, Reservation, TimestampExt, WRITE_WINDOW,
 };
 use crate::state::{CaGroupStatus, GroupState, READ_LAG, State};
 
@@ -58,9 +58,21 @@ impl Engine {
             if unexplained && was_away {
                 self.state.scale_ups.overtaken(&before.id);
             }
-            if unexplained && !first_read && !self.state.autoscaler.never_asks {
-                self.events.push(EngineEvent::RaisedUnasked(before.id.clone()));
+            if unexplained && !first_read && !self.state.autoscaler.never_asks && !self.is_standby()
+            {
+                self.raised_unexplained(&before.id, now);
             }
+        }
+    }
+
+    /// A group that we didn't name is not read closely, so its raise shows late.
+    fn raised_unexplained(&mut self, id: &GroupId, now: Timestamp) {
+        let since = now.minus(WRITE_WINDOW + READ_LAG + self.settings.polling.groups);
+        let mut recent = self.decisions.iter().take_while(|decision| decision.at > since);
+        let offered = recent.find(|decision| decision.ranking.iter().any(|one| one.group == *id));
+        if !offered.map(|decision| decision.at).is_some_and(|at| self.raised_after(at, id.clone()))
+        {
+            self.events.push(EngineEvent::RaisedUnasked(id.clone()));
         }
     }
 
@@ -148,8 +160,16 @@ impl Engine {
         self.state.ready = ready.map(|ready| &ready - &self.state.starting);
     }
 
+    /// Of a Node.
+    pub fn labels_read(&mut self, labels: &Labels) {
+        self.state.labels.note(labels);
+    }
+
     /// `ready` is its Node, if that is Ready.
     pub fn node_changed(&mut self, machine: InstanceId, ready: Option<&Node>) {
+        if let Some(node) = ready {
+            self.labels_read(&node.labels);
+        }
         if ready.is_some_and(Node::is_retired) {
             self.state.interruptions.retired(&machine);
         }

@@ -1,6 +1,7 @@
+use crate::model::InstanceTypeInfo;
 use std::collections::HashSet;
 
-use super::EngineEvent;
+use super::{EngineEvent, Leadership};
 use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, request, spot};
 
 fn spot_and_on_demand() -> Scene {
@@ -174,4 +175,34 @@ fn facts_come_back_from_json_with_their_budget_and_backoffs() {
     scene.resize("spot-01", 2).wait(1);
     assert_eq!(scene.restart().fail("spot-01", NO_CAPACITY).ask(), ["od"]);
     assert_eq!(scene.verdict("spot-00"), "backed-off");
+}
+
+fn said(scene: &mut Scene) -> String {
+    let events = scene.engine.take_events();
+    events.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+}
+
+#[test]
+fn a_group_of_several_types_is_backed_off_in_all_of_them() {
+    let mut scene = Scene::new([spot("mix", "m5.large", "a", 0.03), on_demand("od", 0.1)]);
+    scene.edit_launch("mix", |launch| launch.machines.push(InstanceTypeInfo::opaque("c5.large")));
+    let reason = scene.fail("mix", NO_CAPACITY).ranked("mix").reason();
+    assert_eq!(reason, "backed off (capacity: spot, all 2 of its types in a)");
+}
+
+#[test]
+fn a_stuck_group_is_given_no_time_that_a_reset_would_belie() {
+    let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)]);
+    scene.resize("spot", 2).wait(5).fail("spot", NO_CAPACITY).wait(130).engine.take_events();
+    assert!(said(scene.fail("spot", NO_CAPACITY)).contains("skipped until its size is reset"));
+}
+
+#[test]
+fn a_raise_is_of_another_option_or_unasked_or_none_of_a_standbys_business() {
+    let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)]);
+    scene.wait(60).ask();
+    assert!(said(scene.wait(15).resize("od", 2)).contains("chose another option and raised od"));
+    assert_eq!(said(scene.wait(120).resize("od", 4)), "od was raised without our being asked");
+    scene.engine.leadership_read(Some(Leadership::Standby { leader: "other".into() }));
+    assert_eq!(said(scene.wait(120).resize("od", 6)), "");
 }

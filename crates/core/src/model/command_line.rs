@@ -44,6 +44,21 @@ impl CommandLine {
         self.image.split('@').next()?.rsplit_once(':')?.1.parse().ok()
     }
 
+    /// The Lease by which it is elected, if it is, and asks the sidecar in its own pod.
+    pub fn election(&self) -> Option<&str> {
+        let url = self.value("--grpc-expander-url")?;
+        let is_local =
+            ["127.0.0.1:", "localhost:", "[::1]:"].iter().any(|host| url.starts_with(host));
+        let name = self.value("--leader-elect-resource-name").unwrap_or("cluster-autoscaler");
+        (is_local && self.switch("--leader-elect") != Some(false)).then_some(name)
+    }
+
+    /// Its default changed with 1.33.
+    pub fn expanders(&self) -> &str {
+        let is_old = self.release().is_some_and(|release| release.0 < 33);
+        self.value("--expander").unwrap_or(if is_old { "random" } else { "least-waste" })
+    }
+
     pub fn balancing(&self) -> Option<Balancing> {
         let on = self.switch("--balance-similar-node-groups")?;
         on.then(|| Balancing {
@@ -108,7 +123,8 @@ impl CommandLine {
 
     /// Unlike other flags, a switch takes its value only after an equals sign.
     fn switch(&self, flag: &str) -> Option<bool> {
-        let value = self.words.iter().filter_map(|word| word.strip_prefix(flag)).next_back()?;
+        let mut values = self.words.iter().filter_map(|word| word.strip_prefix(flag));
+        let value = values.rfind(|rest| rest.is_empty() || rest.starts_with('='))?;
         Some(!matches!(&*value.to_lowercase(), "=false" | "=f" | "=0"))
     }
 

@@ -1,6 +1,6 @@
 //! Node groups, as the cloud describes them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -32,6 +32,9 @@ pub struct NodeGroup {
     pub size: Size,
     /// The live machines; `None` where they could not be listed.
     pub instances: Option<BTreeSet<InstanceId>>,
+    /// How many of them there are of each type in each zone, where the cloud says.
+    #[serde(skip)]
+    pub running: BTreeMap<(InstanceType, Zone), u32>,
     /// Healthy machines that the group itself is terminating, as in an upgrade or a scale-in.
     #[serde(skip)]
     pub retiring: Vec<InstanceId>,
@@ -54,9 +57,15 @@ impl NodeGroup {
             absorbs_losses: false,
             size,
             instances: None,
+            running: BTreeMap::new(),
             retiring: Vec::new(),
             tags,
         }
+    }
+
+    /// What people call it: its node group on EKS, its pool on AKS, or else the end of its id.
+    pub fn name(&self) -> &str {
+        self.tags.name.as_deref().unwrap_or(self.id.name())
     }
 
     pub fn buys(&self, market: CapacityType) -> bool {
@@ -238,7 +247,7 @@ impl Purchase {
         }
     }
 
-    fn on_demand_among(self, size: u32) -> u32 {
+    pub fn on_demand_among(self, size: u32) -> u32 {
         let above = size.saturating_sub(self.base);
         let share = (u64::from(above) * u64::from(self.percent.min(100))).div_ceil(100);
         size.min(self.base) + u32::try_from(share).unwrap_or(above)

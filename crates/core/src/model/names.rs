@@ -97,6 +97,13 @@ impl Hash for InstanceId {
     }
 }
 
+impl GroupId {
+    /// Without the path that GCP and Cluster API put before it.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 impl InstanceId {
     fn key(&self) -> &str {
         let name = self.name();

@@ -190,6 +190,11 @@ impl PodKey {
         Self(hasher.finish())
     }
 
+    /// The same for all pods that have had this name.
+    pub fn of_name(namespace: &[u8], name: &[u8]) -> Self {
+        Self::new(namespace, name, b"")
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self)
     }

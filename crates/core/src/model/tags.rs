@@ -15,6 +15,9 @@ pub struct Tags {
     /// Whether its on-demand nodes return to spot, fallback or not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub returns: Option<bool>,
+    /// What EKS or AKS calls the group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// Why tags of ours were ignored.
     pub mistakes: Vec<String>,
     /// What the tags tell cluster-autoscaler of its nodes' labels.
@@ -26,6 +29,9 @@ impl Tags {
     pub fn read<'a>(tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut read = Self::default();
         for (key, value) in tags {
+            if ["eks:nodegroup-name", "aks-managed-poolName"].contains(&key) {
+                read.name = Some(value.to_owned());
+            }
             if let Some(label) = template_label(key) {
                 read.labels.insert(label, value.to_owned());
             }

@@ -12,9 +12,8 @@ pub fn sanitize(text: &str) -> String {
 }
 
 pub(crate) fn one_line(text: &str, longest: usize) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut line: String = text
-        .split(|c: char| c.is_control() || c.is_whitespace() || reorders(c))
+        .split(|c: char| c.is_whitespace() || is_unsafe(c))
         .filter(|word| !word.is_empty())
         .flat_map(|word| std::iter::once(' ').chain(word.chars()))
         .skip(1)
@@ -22,6 +21,20 @@ pub(crate) fn one_line(text: &str, longest: usize) -> String {
         .collect();
     line.truncate(line.trim_end().len());
     line
+}
+
+/// JSON that is as safe to print, and means the same.
+pub fn escape_json(json: &str) -> String {
+    let escaped = |c: char| {
+        if is_unsafe(c) && c > '~' { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+    };
+    json.chars().map(escaped).collect()
+}
+
+/// Controls, what changes the direction of text or breaks its line, and what XML forbids.
+fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// A duration in whole seconds, as the config file would spell it: `1m 30s`.
@@ -53,6 +66,14 @@ mod tests {
     #[test]
     fn escapes_and_line_breaks_become_spaces() {
         assert_eq!(sanitize(" no\n  - room\u{1b}[2J\u{202e}left\r\n"), "no - room [2J left");
+    }
+
+    #[test]
+    fn json_keeps_its_meaning_and_no_character_that_plain_text_loses() {
+        let name = "a\u{1b}\u{7f}\u{9b}\u{200f}\u{202e}\u{ffff}é";
+        let json = escape_json(&serde_json::to_string(name).unwrap());
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), name);
+        assert_eq!((sanitize(&json), sanitize(name)), (json, "a é".into()));
     }
 
     #[test]

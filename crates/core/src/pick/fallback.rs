@@ -28,8 +28,15 @@ impl Picker<'_> {
 
     /// What the fallback machines cost an hour over the same ones on spot.
     pub fn fallback_premium(self) -> f64 {
-        let premium =
-            |group: &GroupId| Pricer::new(self, &Candidate::new(group.clone(), 1), 0.0).premium();
-        self.state.fallbacks.groups().map(premium).fold(0.0, |sum, premium| sum + premium)
+        self.state
+            .fallbacks
+            .groups()
+            .map(|id| self.premium(id))
+            .fold(0.0, |sum, premium| sum + premium)
+    }
+
+    /// The same for one machine of a group.
+    pub fn premium(self, group: &GroupId) -> f64 {
+        Pricer::new(self, &Candidate::new(group.clone(), 1), 0.0).premium()
     }
 }

@@ -1,5 +1,6 @@
 //! Whether a group would launch.
 
+use std::fmt;
 use std::time::Duration;
 
 use displaydoc::Display;
@@ -55,9 +56,9 @@ pub enum Doubt {
 pub enum Exclusion {
     /// priced above the ceiling of {ceiling}
     OverCeiling { ceiling: f64 },
-    /// backed off ({class}: {scope})
-    BackedOff { scope: Scope, class: FailureClass, until: Timestamp },
-    /// stuck below its desired size, and still failing
+    /// backed off ({class}: {reach})
+    BackedOff { reach: Reach, class: FailureClass, until: Timestamp },
+    /// stuck below its desired size and still failing, until that size is reset
     Stuck { until: Timestamp },
     /// the cloud is taking its machines back
     Reclaimed { until: Timestamp },
@@ -65,6 +66,28 @@ pub enum Exclusion {
     CapUnderMarket { cap: f64, market: f64 },
     /// {0}
     Suspended(String),
+}
+
+/// The backoff that ends first, of a group that has no pool without one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reach {
+    pub scope: Scope,
+    types: usize,
+    zones: usize,
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Scope::Pool(Pool { market, instance_type, zone }) = &self.scope else {
+            return self.scope.fmt(f);
+        };
+        let one_or_all = |one: &dyn fmt::Display, count, noun| {
+            if count == 1 { one.to_string() } else { format!("all {count} of its {noun}") }
+        };
+        let (types, zones) =
+            (one_or_all(instance_type, self.types, "types"), one_or_all(zone, self.zones, "zones"));
+        write!(f, "{market}{} {types} in {zones}", if self.types == 1 { "" } else { "," })
+    }
 }
 
 impl Exclusion {
@@ -180,7 +203,11 @@ impl Picker<'_> {
             let (scope, backoff) =
                 self.state.backoffs.against(group, pool, asked).max_by_key(|(_, b)| b.until)?;
             (self.now < backoff.until).then(|| Exclusion::BackedOff {
-                scope: scope.clone(),
+                reach: Reach {
+                    scope: scope.clone(),
+                    types: group.machines().len(),
+                    zones: group.zones.len(),
+                },
                 class: backoff.class,
                 until: backoff.until,
             })

@@ -5,6 +5,7 @@
 //! order, and [`priorities`] a config map.
 
 mod assess;
+mod bill;
 mod fallback;
 mod health;
 mod picker;

@@ -25,7 +25,7 @@ pub struct NodePrice {
 }
 
 impl NodePrice {
-    pub(super) fn is_guess(self) -> bool {
+    pub fn is_guess(self) -> bool {
         self.basis == Basis::Estimated
     }
 }
@@ -102,10 +102,18 @@ impl<'a> Pricer<'a> {
     }
 
     fn price_in(&self, market: CapacityType) -> f64 {
+        self.node_price_in(market).hourly
+    }
+
+    pub(super) fn node_price_in(&self, market: CapacityType) -> NodePrice {
         let group = self.state.group(&self.candidate.group);
-        group
-            .and_then(|group| Some(self.in_market(group, group.launch.as_ref()?, market).hourly))
-            .unwrap_or(0.0)
+        let known =
+            group.and_then(|group| Some(self.in_market(group, group.launch.as_ref()?, market)));
+        known.unwrap_or(NodePrice::estimated(0.0))
+    }
+
+    pub(super) fn machine_price(&self, pool: &Pool) -> Option<NodePrice> {
+        self.of_pool(self.state.group(&self.candidate.group)?.launch.as_ref()?, pool)
     }
 
     fn in_market(&self, group: &NodeGroup, launch: &Launch, market: CapacityType) -> NodePrice {
@@ -117,7 +125,7 @@ impl<'a> Pricer<'a> {
             .pools(market)
             .filter(|(machine, pool)| all_outbid || !outbid(machine, pool))
             .filter_map(|(machine, pool)| {
-                let price = self.of_pool(launch, machine, &pool)?;
+                let price = self.of_pool(launch, &pool)?;
                 Some((
                     pool.zone,
                     price.times(f64::from(node_weight) / f64::from(machine.weight.max(1))),
@@ -139,12 +147,7 @@ impl<'a> Pricer<'a> {
         NodePrice::mean(&zones.collect::<Vec<_>>()).unwrap_or_else(|| self.by_size(market))
     }
 
-    fn of_pool(
-        &self,
-        launch: &Launch,
-        machine: &InstanceTypeInfo,
-        pool: &Pool,
-    ) -> Option<NodePrice> {
+    fn of_pool(&self, launch: &Launch, pool: &Pool) -> Option<NodePrice> {
         let book = &self.state.prices;
         let quoted = book.of(pool, launch.os).map(|quote| NodePrice {
             hourly: quote.hourly.get(),
@@ -164,7 +167,7 @@ impl<'a> Pricer<'a> {
                 Some(elsewhere(CapacityType::Spot)?.times(1.0 / TYPICAL_SPOT_RATIO))
             }
         });
-        self.adjusted(price, machine.instance_type.as_ref(), pool.market)
+        self.adjusted(price, pool.instance_type.as_ref(), pool.market)
     }
 
     fn by_size(&self, market: CapacityType) -> NodePrice {
@@ -180,12 +183,12 @@ impl<'a> Pricer<'a> {
         instance_type: &str,
         market: CapacityType,
     ) -> Option<NodePrice> {
-        let tags = self.state.groups.get(&self.candidate.group).map(|known| &known.group.tags);
-        let tagged = tags.and_then(|tags| {
+        let group = self.state.group(&self.candidate.group);
+        let tagged = group.map(|group| &group.tags).and_then(|tags| {
             tags.price.map(Adjustment::Hourly).or(tags.discount.map(Adjustment::Discount))
         });
         let mut rules = self.settings.price_rules.iter();
-        let rule = rules.find(|rule| rule.matches(self.candidate, instance_type, market));
+        let rule = rules.find(|rule| rule.matches(self.candidate, group, instance_type, market));
         let Some(adjustment) = tagged.or(rule.map(|rule| rule.adjustment)) else { return price };
         match adjustment {
             Adjustment::Hourly(hourly) => {

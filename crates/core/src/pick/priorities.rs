@@ -45,6 +45,11 @@ impl Tiers {
         priorities.into_values().rev().map(compile).collect::<Result<_, _>>().map(Self)
     }
 
+    /// From 1 for the lowest, for a group that any tier names.
+    pub fn priority_of(&self, group: &GroupId) -> Option<usize> {
+        Some(self.0.len() - self.of(group)).filter(|priority| *priority > 0)
+    }
+
     fn of(&self, group: &GroupId) -> usize {
         let names = |tier: &Vec<Regex>| tier.iter().any(|name| name.is_match(group.as_ref()));
         self.0.iter().position(names).unwrap_or(self.0.len())

@@ -65,7 +65,7 @@ pub enum Demotion {
 pub enum HoldCause {
     /// nodes for these pods are on their way
     NodesComing,
-    /// cluster-autoscaler could write a stale size over a raise of ours
+    /// we have just raised their group, and cluster-autoscaler has yet to see that
     JustRaised,
     /// these pods would rather wait for spot
     WaitingForSpot,

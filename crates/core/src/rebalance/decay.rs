@@ -48,7 +48,7 @@ impl Planner<'_> {
         let mut members = vec![Vec::new(); settings.decay.len()];
         for (at, node) in self.cluster.nodes.iter_mut().enumerate() {
             node.marks.held = false;
-            let group = node.group.map(|(_, one)| &one.group.id);
+            let group = node.group.map(|(_, one)| &*one.group);
             let mut sets = settings.decay.iter();
             if let Some(set) = sets.position(|set| set.selector.selects(group, &node.object.labels))
             {

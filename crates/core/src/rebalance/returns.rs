@@ -46,8 +46,7 @@ impl<'a> ClusterSnapshot<'a> {
         else {
             return false;
         };
-        let named =
-            || settings.returns.groups.as_ref().is_some_and(|all| all.matches(group.id.as_ref()));
+        let named = || settings.returns.groups.as_ref().is_some_and(|all| all.selects(group));
         let has_cheaper = |at: &usize| {
             let spot = &self.groups.groups[*at];
             spot.offers_spot && is_in_zone_of(node, spot)

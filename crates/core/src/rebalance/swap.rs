@@ -114,7 +114,7 @@ impl<'a> ClusterSnapshot<'a> {
         };
         let set_aside = (capacity(large.group?.1)? - set.size(large)).max(0.0);
         let size = sample.map_or(capacity(small)? - set_aside, |sample| set.size(sample));
-        (size > 0.0 && set.selector.selects(Some(&small.group.id), labels)).then_some(size)
+        (size > 0.0 && set.selector.selects(Some(&small.group), labels)).then_some(size)
     }
 
     fn reservation(

@@ -31,7 +31,7 @@ impl Commitment {
             let mut machines = group.machines().iter();
             machines.len() > 0 && machines.all(|one| types.matches(one.instance_type.as_ref()))
         };
-        self.groups.as_ref().is_none_or(|groups| groups.matches(group.id.as_ref()))
+        self.groups.as_ref().is_none_or(|groups| groups.selects(group))
             && self.instance_types.as_ref().is_none_or(all_match)
     }
 }

@@ -140,7 +140,8 @@ impl Settings {
     /// The tier in the group's tags, or else the first that matches.
     pub fn tier_of(&self, candidate: &Candidate, group: Option<&NodeGroup>) -> Option<usize> {
         let tagged = group.and_then(|group| group.tags.tier);
-        tagged.or_else(|| self.tiers.iter().position(|tier| tier.selector.matches(candidate)))
+        tagged
+            .or_else(|| self.tiers.iter().position(|tier| tier.selector.matches(candidate, group)))
     }
 
     pub fn handover_mode(&self) -> HandoverMode {
@@ -224,10 +225,11 @@ impl PriceRule {
     pub fn matches(
         &self,
         candidate: &Candidate,
+        group: Option<&NodeGroup>,
         instance_type: &str,
         market: CapacityType,
     ) -> bool {
-        self.selector.matches(candidate)
+        self.selector.matches(candidate, group)
             && self.instance_types.as_ref().is_none_or(|types| types.matches(instance_type))
             && self.market.is_none_or(|wanted| wanted == market)
     }
@@ -238,4 +240,13 @@ pub enum Adjustment {
     Hourly(HourlyPrice),
     /// The fraction taken off.
     Discount(f64),
+}
+
+impl Adjustment {
+    pub fn of(self, hourly: f64) -> f64 {
+        match self {
+            Self::Hourly(price) => price.get(),
+            Self::Discount(off) => hourly * (1.0 - off),
+        }
+    }
 }

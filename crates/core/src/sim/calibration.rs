@@ -13,7 +13,7 @@ const WATCHED_FOR: Duration = Duration::from_mins(32);
 /// The mean over the phases of its one-minute refresh.
 fn failover(release: u32, policy: Policy, dry: u32, lingers: bool) -> f64 {
     let fixed = vec![Outage { during: Duration::ZERO..Duration::MAX, room: 0 }];
-    let outages = Outages { fixed, random: None };
+    let outages = Outages { fixed, ..Outages::default() };
     let spot = (0..dry).map(|n| {
         spot(
             &format!("spot-{n}"),

@@ -6,15 +6,23 @@ use jiff::Timestamp;
 
 use super::pods::{POD_WORK, Pod};
 use crate::model::{
-    CapacityType, Choice, GroupId, HourlyPrice, InstanceId, InstanceType, InstanceTypeInfo, Labels,
-    Launch, LaunchFailure, NodeGroup, NodeMarks, Os, Pool, PriceKey, Size,
+    Candidate, CapacityType, Choice, GroupId, HourlyPrice, InstanceId, InstanceType,
+    InstanceTypeInfo, Labels, Launch, LaunchFailure, NodeGroup, NodeMarks, Os, Pool, PriceKey,
+    Purchase, Size, Tags,
 };
+use crate::settings::{Adjustment, Settings};
 
 #[derive(Clone, Debug)]
 pub struct Group {
     pub id: GroupId,
-    /// Each of its types in each of its zones, all of one purchase type. There is at least one.
+    /// Each of its types in each of its zones, and in each way that it buys. There is at least one,
+    /// and spot comes first.
     pub offerings: Vec<Offering>,
+    pub purchase: Purchase,
+    /// What the priority expander's config map gives it.
+    pub priority: Option<i64>,
+    /// As on EKS, where that is not its id.
+    pub name: Option<String>,
     /// Of size 1.
     pub pods_per_node: u32,
     pub max: u32,
@@ -33,7 +41,20 @@ pub struct Group {
 #[derive(Clone, Debug)]
 pub struct Offering {
     pub pool: Pool,
+    /// As the cloud quotes it.
     pub price: f64,
+    /// From the config's price overrides.
+    pub adjustment: Option<Adjustment>,
+}
+
+impl Offering {
+    pub fn new(pool: Pool, price: f64) -> Self {
+        Self { pool, price, adjustment: None }
+    }
+
+    pub fn billed(&self) -> f64 {
+        self.adjustment.map_or(self.price, |adjustment| adjustment.of(self.price))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +95,10 @@ impl Group {
         let pool = Pool { market, instance_type: instance_type.into(), zone: zone.into() };
         Self {
             id: id.into(),
-            offerings: vec![Offering { pool, price }],
+            offerings: vec![Offering::new(pool, price)],
+            purchase: market.into(),
+            priority: None,
+            name: None,
             pods_per_node: 2,
             max: 100,
             launches_directly: false,
@@ -98,8 +122,29 @@ impl Group {
 
     /// The mean over its pools.
     pub fn price(&self) -> f64 {
-        self.offerings.iter().map(|offering| offering.price).sum::<f64>()
-            / self.offerings.len() as f64
+        self.offerings.iter().map(Offering::billed).sum::<f64>() / self.offerings.len() as f64
+    }
+
+    pub fn bill_by(&mut self, settings: &Settings) {
+        let (group, mut candidate) = (self.describe(), Candidate::new(self.id.clone(), 1));
+        candidate.template.labels.clone_from(&self.labels);
+        for Offering { pool, adjustment, .. } in &mut self.offerings {
+            let mut rules = settings.price_rules.iter();
+            let rule = rules.find(|rule| {
+                rule.matches(&candidate, Some(&group), pool.instance_type.as_ref(), pool.market)
+            });
+            *adjustment = rule.map(|rule| rule.adjustment);
+        }
+    }
+
+    /// How its next machine is bought.
+    pub fn next_market(&self) -> CapacityType {
+        let on_demand = self
+            .nodes
+            .iter()
+            .filter(|node| self.offering_of(node).pool.market == CapacityType::OnDemand);
+        let lacks = (on_demand.count() as u32) < self.purchase.on_demand_among(self.live() + 1);
+        if lacks { CapacityType::OnDemand } else { CapacityType::Spot }
     }
 
     pub fn offering_of(&self, node: &Node) -> &Offering {
@@ -127,12 +172,13 @@ impl Group {
         let zones: BTreeSet<_> = pools().map(|pool| pool.zone.clone()).collect();
         let launch = Launch {
             spot_choice: Choice::Cheapest,
-            ..Launch::new(self.pool().market.into(), types.into_iter().map(machine).collect())
+            ..Launch::new(self.purchase, types.into_iter().map(machine).collect())
         };
         let size =
             Size { desired: self.desired, live: self.live(), max: self.max, ..Size::default() };
         NodeGroup {
             launches_directly: self.launches_directly,
+            tags: Tags { name: self.name.clone(), ..Tags::default() },
             instances: Some(self.nodes.iter().map(|node| node.id.clone()).collect()),
             ..NodeGroup::new(self.id.clone(), Some(launch), zones.into_iter().collect(), size)
         }

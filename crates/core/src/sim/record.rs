@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::failovers::Failovers;
 use super::{Event, Group, Policy, World};
-use crate::model::PodKey;
+use crate::model::{CapacityType, PodKey};
 
 /// The resolution of a plot.
 pub const SLICES: usize = 240;
@@ -118,12 +118,14 @@ impl Record {
         self.pending_hours += hours * world.pending.len() as f64;
         for group in &world.groups {
             let node_hours = f64::from(group.live()) * hours;
-            self.cost +=
-                hours * group.nodes.iter().map(|node| group.offering_of(node).price).sum::<f64>();
+            self.cost += hours
+                * group.nodes.iter().map(|node| group.offering_of(node).billed()).sum::<f64>();
             self.node_hours += node_hours;
-            if group.is_spot() {
-                self.spot_hours += node_hours;
-            }
+            let spot = group
+                .nodes
+                .iter()
+                .filter(|node| group.offering_of(node).pool.market == CapacityType::Spot);
+            self.spot_hours += spot.count() as f64 * hours;
         }
         let (from, to) = (self.position(time.start), self.position(time.end));
         for (index, slice) in

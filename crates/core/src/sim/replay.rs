@@ -62,6 +62,7 @@ impl<'a> Run<'a> {
         let groups = site.groups.iter().map(|(group, _)| group.clone());
         let mut world = World::new(groups.collect(), scenario.delays);
         world.lingers = scenario.lingers;
+        world.groups.iter_mut().for_each(|group| group.bill_by(settings));
         let mut flags = AutoscalerFlags::default();
         if policy == Policy::PriorityTuned {
             flags.node_group_backoff.initial = flags.node_group_backoff.max;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{Delays, Group};
-use crate::model::{Pool, Release};
+use crate::model::{CapacityType, Pool, Release};
 
 const REPRICED_EVERY: Duration = Duration::from_hours(4);
 /// What is left of a price's deviation after that time. Half of it is gone in two days.
@@ -40,6 +40,8 @@ pub struct Site {
 #[derive(Clone, Debug, Default)]
 pub struct Outages {
     pub fixed: Vec<Outage>,
+    /// Those of only some of its pools.
+    pub of_pools: Vec<(Pool, Outage)>,
     /// The mean time up, and the mean time down. Each of the group's pools draws its own.
     pub random: Option<(Duration, Duration)>,
 }
@@ -105,11 +107,17 @@ impl Scenario {
         let mut drifting = BTreeMap::new();
         for (group, outages) in &site.groups {
             for offering in &group.offerings {
-                for Outage { during, room } in outages.within(site.duration, &mut random.fork()) {
+                let own = outages.of_pools.iter().filter(|(pool, _)| *pool == offering.pool);
+                let mut all = outages.within(site.duration, &mut random.fork());
+                // A group that buys both ways runs out of spot alone.
+                all.retain(|_| offering.pool.market == group.pool().market);
+                for Outage { during, room } in
+                    all.into_iter().chain(own.map(|(_, outage)| outage.clone()))
+                {
                     script.push((during.start, Change::OutageBegins(&offering.pool, room)));
                     script.push((during.end, Change::OutageEnds(&offering.pool, room)));
                 }
-                if group.is_spot() && self.price_drift > 0.0 {
+                if offering.pool.market == CapacityType::Spot && self.price_drift > 0.0 {
                     drifting.insert(&offering.pool, offering.price);
                 }
             }

@@ -271,7 +271,12 @@ impl World {
 
     /// Of those with room, the cheapest in the zone where the group has the fewest machines.
     fn next_offering(&self, group: &Group) -> Option<usize> {
-        let open = group.offerings.iter().enumerate().filter(|(_, one)| self.has_room(&one.pool));
+        let market = group.next_market();
+        let open = group
+            .offerings
+            .iter()
+            .enumerate()
+            .filter(|(_, one)| one.pool.market == market && self.has_room(&one.pool));
         let ordered = open.map(|(at, offering)| {
             let zones = group.nodes.iter().map(|node| &group.offering_of(node).pool.zone);
             (zones.filter(|zone| **zone == offering.pool.zone).count(), offering.price, at)

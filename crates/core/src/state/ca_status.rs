@@ -74,9 +74,8 @@ impl State {
     /// A group with no cloud to describe it. The first price override that names it says how it buys.
     pub fn infer_group(&self, id: &GroupId, settings: &Settings) -> Option<NodeGroup> {
         let mut rules = settings.price_rules.iter();
-        let rule = rules.find(|rule| {
-            rule.selector.groups.as_ref().is_some_and(|groups| groups.matches(id.as_ref()))
-        });
+        let rule = rules
+            .find(|rule| rule.selector.groups.as_ref().is_some_and(|groups| groups.selects_id(id)));
         let launch = rule.map(|rule| {
             Launch::new(
                 rule.market.unwrap_or(CapacityType::OnDemand).into(),

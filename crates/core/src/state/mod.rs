@@ -13,6 +13,8 @@ mod gap;
 mod groups;
 mod history;
 mod interruptions;
+mod labels;
+mod ledger;
 mod losses;
 mod raises;
 mod scale_up;
@@ -30,6 +32,8 @@ pub use groups::*;
 pub use history::*;
 pub use interruptions::*;
 use jiff::Timestamp;
+pub use labels::*;
+pub use ledger::*;
 pub use losses::*;
 pub use raises::*;
 pub use scale_up::*;
@@ -55,6 +59,10 @@ pub struct State {
     pub fallbacks: Fallbacks,
     #[serde(default, skip_serializing_if = "is_default")]
     pub interruptions: Interruptions,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ledger: Ledger,
+    #[serde(skip)]
+    pub labels: SeenLabels,
     /// Capacity that the account has reserved, as last read.
     #[serde(skip)]
     pub reservations: Vec<Reservation>,
@@ -90,6 +98,11 @@ impl State {
             starting: &self.starting,
             flags: &self.autoscaler.flags,
         }
+    }
+
+    /// For people. See [`NodeGroup::name`].
+    pub fn name_of<'a>(&'a self, id: &'a GroupId) -> &'a str {
+        self.group(id).map_or(id.name(), NodeGroup::name)
     }
 
     pub fn group(&self, id: &GroupId) -> Option<&NodeGroup> {

@@ -38,12 +38,13 @@ pub enum Consequence {
     /// Some of a raise's nodes joined, and this many never did.
     PartlyJoined(GroupId, u32),
 
-    /// `fallbacks` is the machines that came, if they came as a fallback.
     Filled {
         group: GroupId,
         pods: Vec<PodKey>,
         raised_at: Timestamp,
-        fallbacks: Vec<InstanceId>,
+        machines: Vec<InstanceId>,
+        fell_back: bool,
+        adopted: bool,
     },
 }
 
@@ -215,14 +216,15 @@ impl ScaleUps {
                         && progress.ready >= attempt.nodes =>
                     {
                         attempt.outcome = Outcome::Filled { at: now };
-                        let fell_back =
-                            if scale_up.spot_failed && !attempt.spot { attempt.nodes } else { 0 };
+
                         let came = attempt.arrivals(&tracked.group).skip(attempt.ahead as usize);
                         consequences.push(Consequence::Filled {
                             group: attempt.group.clone(),
                             pods: scale_up.request.keys(&attempt.pods),
                             raised_at: attempt.at,
-                            fallbacks: came.take(fell_back as usize).cloned().collect(),
+                            machines: came.take(attempt.nodes as usize).cloned().collect(),
+                            fell_back: scale_up.spot_failed && !attempt.spot,
+                            adopted: scale_up.adopted,
                         });
                     }
                     Outcome::Pending if attempt.is_void() || unreplaced => {

@@ -22,7 +22,7 @@ pub struct Waits(BTreeMap<PodKey, Wait>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wait {
     pub since: Timestamp,
-    asked_at: Timestamp,
+    pub asked_at: Timestamp,
     /// The first request since we last named a group for it.
     pub unanswered_since: Timestamp,
     answered: bool,

@@ -90,6 +90,7 @@ pub enum Launches {
 pub struct Instance {
     pub id: String,
     pub zone: String,
+    pub instance_type: String,
     pub launched: Timestamp,
     /// Its group has chosen to terminate it.
     pub retiring: bool,
@@ -254,7 +255,18 @@ impl Group {
                 .min_by_key(|zone| self.instances.iter().filter(|one| one.zone == **zone).count());
             let Some(zone) = emptiest.cloned() else { return };
             let id = format!("i-{:017x}", SERIAL.fetch_add(1, Ordering::Relaxed));
-            self.instances.push(Instance { id, zone, launched: at, retiring: false });
+            // A mixed group takes its types in turn.
+            let mut types = self.mixed.iter().flat_map(|mixed| &mixed.types).cycle();
+            let instance_type = types
+                .nth(self.instances.len())
+                .map_or(self.template().instance_type.clone(), |(name, _)| (*name).into());
+            self.instances.push(Instance {
+                id,
+                zone,
+                instance_type,
+                launched: at,
+                retiring: false,
+            });
             self.log("Successful", "", at);
         }
     }

@@ -133,6 +133,7 @@ fn group(group: &Group) -> String {
     };
     let instances = group.instances.iter().map(|instance| {
         text("InstanceId", &instance.id)
+            + &text("InstanceType", &instance.instance_type)
             + &text("AvailabilityZone", &instance.zone)
             + &text("LifecycleState", if instance.retiring { "Terminating" } else { "InService" })
             + &text("HealthStatus", "Healthy")

@@ -1,0 +1,129 @@
+use super::*;
+use crate::engine::fixtures::{NO_CAPACITY, Scene, on_demand, spot};
+
+/// Four spot nodes at 0.03 and one on-demand at 0.10, which is 0.22 an hour.
+fn fleet() -> Scene {
+    let mut scene = Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)]);
+    scene.resize("spot", 4).launch("spot", 4).resize("od", 1).launch("od", 1);
+    scene
+}
+
+fn run(scene: &mut Scene, minutes: u32) -> Usage {
+    scene.engine.account(scene.now);
+    for _ in 0..minutes {
+        let now = scene.wait(60).now;
+        scene.engine.account(now);
+    }
+    scene.state().ledger.total()
+}
+
+/// Returns what the cluster then has.
+fn share(scene: &mut Scene, stored: &SharedLedger) -> SharedLedger {
+    let shared =
+        scene.engine.share_ledger(serde_json::from_value(serde_json::json!(stored)).unwrap());
+    scene.engine.ledger_stored();
+    shared
+}
+
+fn cents(amount: f64) -> i64 {
+    (amount * 100.0).round() as i64
+}
+
+#[test]
+fn a_day_is_billed_by_the_hour_and_its_slices_stay_few_and_add_up() {
+    let mut scene = fleet();
+    let total = run(&mut scene, 24 * 60);
+    assert_eq!(
+        [total.cost, total.on_demand_cost, total.spot_share().unwrap()].map(cents),
+        [528, 1200, 80]
+    );
+    let slices = &scene.state().ledger.slices;
+    assert!(!total.estimated && (60..=121).contains(&slices.len()));
+    assert_eq!(cents(slices.iter().map(|slice| slice.cost).sum()), 528);
+}
+
+#[test]
+fn each_machine_is_billed_as_its_own_type_and_a_guess_is_marked() {
+    let mut scene = Scene::new([
+        spot("mix", "m5.large", "a", 0.03),
+        spot("c", "c5.large", "a", 0.05),
+        on_demand("od", 0.1),
+    ]);
+    let running = |kind: &str, count| ((kind.into(), "a".into()), count);
+    scene.launch("mix", 3).edit("mix", |group| {
+        group.running = [running("m5.large", 1), running("c5.large", 2)].into()
+    });
+    let total = run(&mut scene, 60);
+    // No on-demand c5.large is quoted.
+    assert_eq!((cents(total.cost), total.estimated), (13, true));
+}
+
+#[test]
+fn a_time_in_which_nothing_could_be_read_is_left_out() {
+    let mut scene = fleet();
+    run(&mut scene, 60);
+    let now = scene.wait_unread(3600).now;
+    scene.engine.account(now);
+    assert_eq!(cents(run(scene.wait(0), 60).cost), 44);
+    let ledger = &scene.state().ledger;
+    let period = ledger.period.clone().unwrap();
+    assert_eq!(
+        (period.end.after(period.start).as_secs(), ledger.covered_seconds as u64),
+        (10_800, 7200)
+    );
+}
+
+#[test]
+fn an_outage_its_waits_and_its_fallback_are_counted_once_by_two_replicas_and_a_new_pod() {
+    let (mut asked, mut standby) = (fleet(), fleet());
+    run(&mut asked, 0);
+    let mut stored = share(&mut asked, &SharedLedger::default());
+    asked.ask();
+    asked.resize("spot", 6).wait(5).fail("spot", NO_CAPACITY).wait(15).resize("spot", 4).ask();
+    asked.resize("od", 3).launch("od", 2).wait(40);
+    standby.wait(60).resize("od", 3).launch("od", 2);
+    for _ in 0..60 {
+        for replica in [&mut asked, &mut standby] {
+            run(replica, 1);
+            stored = share(replica, &stored);
+        }
+    }
+    let mut new_pod = Scene::new([]);
+    (new_pod.now, new_pod.cloud) = (asked.now, asked.cloud.clone());
+    stored = share(&mut new_pod, &stored);
+    share(new_pod.wait(0), &stored);
+
+    let (total, state) = (run(&mut new_pod, 0), new_pod.state());
+    assert_eq!([total.cost, total.fallback_extra_cost, total.outages].map(cents), [43, 14, 100]);
+    let Tally { pods, longest_wait_seconds, failed_scale_ups, fallback_nodes, .. } =
+        state.ledger.tally;
+    assert_eq!(
+        [pods, longest_wait_seconds, failed_scale_ups, fallback_nodes].map(|one| one as u32),
+        [4, 60, 1, 2]
+    );
+    assert_eq!(state.fallbacks.groups().len(), 2);
+}
+
+#[test]
+fn what_a_pod_entered_before_it_could_read_the_cluster_is_added() {
+    let (mut old, mut new) = (fleet(), fleet());
+    run(&mut old, 60);
+    run(new.wait(7200), 60);
+    share(&mut new, &share(&mut old, &SharedLedger::default()));
+    assert_eq!(cents(run(&mut new, 0).cost), 44);
+}
+
+#[test]
+fn in_shadow_each_raise_is_held_against_our_pick() {
+    let mut scene = fleet();
+    scene.settings().writes = WriteMode::Observe;
+    scene.wait(60).ask_for(0..4);
+    scene.resize("spot", 6).launch("spot", 2).wait(60).ask_for(4..8);
+    scene.resize("od", 3).launch("od", 2).wait(60);
+    assert_eq!(cents(run(&mut scene, 60).shadow_saving), 14);
+
+    scene.fail("spot", NO_CAPACITY).wait(10).ask_for(8..12);
+    scene.resize("spot", 8).wait(5).fail("spot", NO_CAPACITY).wait(5);
+    let Tally { agreed, disagreed, avoidable_failures, .. } = scene.state().ledger.tally;
+    assert_eq!([agreed, disagreed, avoidable_failures].map(|one| one as u32), [1, 2, 1]);
+}

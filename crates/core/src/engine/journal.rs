@@ -1,0 +1,252 @@
+//! What has happened to each pod and node, for `explain`. A pod is known only by a hash of its
+//! namespace and name.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Decision, Engine, EngineEvent};
+use crate::handover::HandoverOutcome;
+use crate::model::{GroupId, InstanceId, NodeName, PodKey, counted};
+use crate::pick::Ranked;
+use crate::state::{Attempt, Outcome};
+
+const MAX_ENTRIES: usize = 2000;
+/// In all entries together.
+const MAX_PODS: usize = 200_000;
+/// Of the options that a pick passed over.
+const MAX_REASONS: usize = 6;
+
+#[derive(Debug, Default)]
+pub struct Journal {
+    /// Oldest first.
+    entries: VecDeque<Entry>,
+    /// The name of each pod that is still waiting.
+    names: HashMap<PodKey, PodKey>,
+    /// Those of the request that is being answered.
+    asked: Vec<PodKey>,
+    nodes: BTreeMap<InstanceId, NodeName>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    told: Told,
+    /// By name, in order.
+    pods: Vec<PodKey>,
+    /// By the names of their Nodes and of their machines.
+    nodes: Vec<String>,
+    /// Entries that follow each other with the same are one.
+    repeat: Option<&'static str>,
+}
+
+/// One step of a story.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Told {
+    pub at: Timestamp,
+    /// `picked`, `held`, `raised`, `failed`, `handover`, `joined`, `fell-back` or `drain`.
+    pub step: String,
+    pub text: String,
+    pub reasons: Vec<String>,
+    /// How often it happened, and when last.
+    pub times: u32,
+    pub last_at: Timestamp,
+}
+
+pub enum Subject<'a> {
+    /// A [name](PodKey::of_name).
+    Pod(PodKey),
+    Node(&'a str),
+    /// What decisions alone don't show.
+    Handovers,
+}
+
+impl Journal {
+    /// Before the engine answers for them.
+    pub fn name_pods(&mut self, mut names: Vec<(PodKey, PodKey)>, engine: &Engine) {
+        self.names.retain(|pod, _| engine.state.waits.of(*pod).is_some());
+
+        names.truncate(MAX_PODS / 4);
+        self.asked = names.iter().map(|(pod, _)| *pod).collect();
+        self.names.extend(names);
+    }
+
+    /// `None` once it is deleted.
+    pub fn name_node(&mut self, machine: InstanceId, name: Option<NodeName>) {
+        _ = match name {
+            Some(name) => self.nodes.insert(machine, name),
+            None => self.nodes.remove(&machine),
+        };
+    }
+
+    pub fn node_of(&self, machine: &InstanceId) -> Option<&NodeName> {
+        self.nodes.get(machine)
+    }
+
+    /// Right after the engine has given the event.
+    pub fn note(&mut self, event: &EngineEvent, engine: &Engine, now: Timestamp) {
+        // Those of the group's raises that are so.
+        let pods_of = |group: &GroupId, is_so: &dyn Fn(&Attempt) -> bool| -> Vec<PodKey> {
+            let raises = engine.state.scale_ups.iter().flat_map(|scale_up| {
+                let attempts =
+                    scale_up.attempts.iter().filter(|one| one.group == *group && is_so(one));
+                attempts.flat_map(|attempt| scale_up.request.keys(&attempt.pods))
+            });
+            raises.collect()
+        };
+        let failed = |one: &Attempt| {
+            matches!(one.outcome, Outcome::Failed { .. }) && !one.reset || one.is_void()
+        };
+        let (mut text, mut reasons, mut repeat, mut nodes) =
+            (event.to_string(), Vec::new(), None, Vec::new());
+        let (step, pods) = match event {
+            EngineEvent::Replied(decision) => {
+                (text, reasons) = (
+                    format!("cluster-autoscaler asked, and we {}", decision.headline()),
+                    why(decision),
+                );
+                repeat = decision.hold.map(|hold| hold.cause.into());
+                (if repeat.is_some() { "held" } else { "picked" }, std::mem::take(&mut self.asked))
+            }
+            EngineEvent::Raised { group, after } => {
+                text = text.split(", where we").next().unwrap_or_default().into();
+                ("raised", pods_of(group, &|one| one.is_theirs() && one.at >= after.at))
+            }
+            EngineEvent::Failed { group, .. } => {
+                repeat = Some("failed");
+                ("failed", pods_of(group, &failed))
+            }
+            EngineEvent::Handover {
+                outcome:
+                    HandoverOutcome::Raised(raise)
+                    | HandoverOutcome::NotLaunched(raise)
+                    | HandoverOutcome::InDoubt(raise),
+                ..
+            } => {
+                let latest = engine
+                    .state
+                    .scale_ups
+                    .attempts()
+                    .filter(|one| one.group == raise.group && one.ours.is_some())
+                    .map(|one| one.at)
+                    .max();
+                ("handover", pods_of(&raise.group, &|one| Some(one.at) == latest))
+            }
+            EngineEvent::Handover { failed: Some(group), .. } => {
+                ("handover", pods_of(group, &failed))
+            }
+            EngineEvent::Joined { machines, pods, .. } => {
+                nodes = self.names_of(machines);
+                ("joined", pods.clone())
+            }
+            EngineEvent::FellBack { machines, .. } => {
+                let pods =
+                    self.entries.back().map(|joined| joined.pods.clone()).unwrap_or_default();
+                let told = Told::once("fell-back", text, reasons, now);
+                return self
+                    .add(Entry { told, pods, nodes: self.names_of(machines), repeat }, None);
+            }
+            EngineEvent::Node { name, .. } => {
+                nodes.push(name.as_ref().into());
+                ("drain", Vec::new())
+            }
+            _ => return,
+        };
+        let mut pods: Vec<_> = pods.iter().filter_map(|pod| self.names.get(pod)).copied().collect();
+        pods.sort_unstable();
+        pods.dedup();
+        // The cloud retries one group's launch again and again.
+        let subject = if let EngineEvent::Failed { group, .. } = event {
+            Some(group.to_string())
+        } else {
+            None
+        };
+        self.add(
+            Entry { told: Told::once(step, text, reasons, now), pods, nodes, repeat },
+            subject.as_deref(),
+        );
+    }
+
+    fn add(&mut self, entry: Entry, subject: Option<&str>) {
+        if entry.pods.is_empty() && entry.nodes.is_empty() && entry.told.step != "handover" {
+            return;
+        }
+        let earlier = self.entries.iter_mut().rev().filter(|one| one.pods == entry.pods);
+        let is_same = |one: &&mut Entry| {
+            one.repeat == entry.repeat
+                && subject.is_none_or(|group| one.told.text.split(' ').next() == Some(group))
+        };
+        if let Some(same) = earlier.take_while(|one| one.repeat.is_some()).find(is_same) {
+            (same.told.times, same.told.last_at) = (same.told.times + 1, entry.told.at);
+            return;
+        }
+        self.entries.push_back(entry);
+        let mut pods: usize = self.entries.iter().map(|one| one.pods.len()).sum();
+        while self.entries.len() > MAX_ENTRIES || pods > MAX_PODS {
+            pods -= self.entries.pop_front().map_or(pods, |oldest| oldest.pods.len());
+        }
+    }
+
+    fn names_of(&self, machines: &[InstanceId]) -> Vec<String> {
+        let nodes =
+            machines.iter().filter_map(|machine| self.nodes.get(machine)).map(AsRef::as_ref);
+        nodes.chain(machines.iter().map(InstanceId::name)).map(str::to_owned).collect()
+    }
+
+    /// Oldest first. A node's story begins with that of the pods that it was bought for.
+    pub fn story(&self, subject: &Subject<'_>) -> Vec<Told> {
+        let has = |entry: &Entry, pod: &PodKey| entry.pods.binary_search(pod).is_ok();
+        let names = |entry: &Entry| matches!(subject, Subject::Node(name) if entry.nodes.iter().any(|node| node == name));
+        let joined = self
+            .entries
+            .iter()
+            .enumerate()
+            .find(|(_, entry)| names(entry) && !entry.pods.is_empty());
+        let belongs = |(at, entry): &(usize, &Entry)| match subject {
+            Subject::Pod(pod) => has(entry, pod),
+            Subject::Node(_) => {
+                names(entry)
+                    || joined.is_some_and(|(until, joined)| {
+                        *at < until && joined.pods.iter().any(|pod| has(entry, pod))
+                    })
+            }
+            Subject::Handovers => {
+                !["picked", "held", "raised", "drain"].contains(&entry.told.step.as_str())
+            }
+        };
+        self.entries
+            .iter()
+            .enumerate()
+            .filter(belongs)
+            .map(|(_, entry)| entry.told.clone())
+            .collect()
+    }
+}
+
+impl Told {
+    fn once(step: &str, text: String, reasons: Vec<String>, at: Timestamp) -> Self {
+        Self { at, step: step.into(), text, reasons, times: 1, last_at: at }
+    }
+}
+
+/// Why the pick won, and what stood against the others.
+fn why(decision: &Decision) -> Vec<String> {
+    let passed_over = |option: &&Ranked| {
+        option.is_passed_over()
+            && decision.hold.is_none()
+            && !decision.picks.contains(&option.group)
+    };
+    let mut others = decision.ranking.iter().filter(passed_over);
+    let named =
+        others.by_ref().take(MAX_REASONS).map(|one| format!("{}: {}", one.group, one.reason()));
+    let mut reasons: Vec<_> = decision.margin().into_iter().chain(named).collect();
+    reasons.extend(
+        Some(others.count())
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {}", counted(more, "more option"))),
+    );
+    reasons
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,52 @@
+use super::*;
+use crate::engine::fixtures::{Scene, on_demand, spot};
+
+struct Story(Scene, Journal);
+
+impl Story {
+    /// Each pod's name is its key.
+    fn then(&mut self, act: impl FnOnce(&mut Scene)) -> &mut Self {
+        self.then_for(0..4, act)
+    }
+
+    fn then_for(&mut self, pods: std::ops::Range<u32>, act: impl FnOnce(&mut Scene)) -> &mut Self {
+        let Self(scene, journal) = self;
+        let pods = scene.everything_for(pods).pods;
+        journal.name_pods(pods.iter().map(|pod| (pod.key, pod.key)).collect(), &scene.engine);
+        act(scene);
+        for event in scene.engine.take_events() {
+            journal.note(&event, &scene.engine, scene.now);
+        }
+        self
+    }
+
+    fn steps(&self, subject: &Subject<'_>) -> String {
+        let steps =
+            self.1.story(subject).into_iter().map(|told| format!("{}×{}", told.step, told.times));
+        steps.collect::<Vec<_>>().join(" ").replace("×1", "")
+    }
+}
+
+#[test]
+fn a_pod_and_its_node_have_one_story_in_which_a_hold_that_repeats_stands_once() {
+    let scene = Scene::new([spot("spot", "m5.large", "a", 0.03), on_demand("od", 0.1)]);
+    let mut story = Story(scene.with_handover(36), Journal::default());
+    story.then(|scene| _ = scene.pick_fails("spot")).then(|scene| _ = scene.hand_over());
+    for _ in 0..3 {
+        story.then(|scene| assert!(scene.wait(10).ask().is_empty()));
+    }
+    story.1.name_node("od/0".into(), Some("ip-10-0-0-1".into()));
+    story.then(|scene| {
+        scene.engine.nodes_listed(Some(["od/0".into(), "od/1".into()].into()));
+        scene.launch("od", 2).wait(1);
+    });
+    story.then_for(4..8, |scene| _ = scene.wait(600).ask_for(4..8));
+
+    let pods = story.0.everything_for(0..8).pods;
+    let whole = "picked raised failed handover held×3 joined fell-back";
+    assert_eq!(story.steps(&Subject::Pod(pods[0].key)), whole);
+    assert_eq!(story.steps(&Subject::Node("ip-10-0-0-1")), whole);
+    assert_eq!(story.steps(&Subject::Pod(pods[7].key)), "picked");
+    assert_eq!(story.steps(&Subject::Node("another")), "");
+    assert_eq!(story.0.engine.decisions().map(|one| one.times).collect::<Vec<_>>(), [1, 3, 1]);
+}

@@ -1,0 +1,18 @@
+# For --keep-ledger: lets the report's totals and the list of fallback nodes outlive our pod.
+# The Helm values include it. The namespace is cluster-autoscaler's, and a sidecar runs as its account.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: spot-expander-ledger, namespace: kube-system }
+rules:
+  # A server-side apply creates it, and that request carries the name. Only `uninstall` deletes.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [spot-expander-ledger]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: { name: spot-expander-ledger, namespace: kube-system }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: spot-expander-ledger }
+subjects:
+  - { kind: ServiceAccount, name: spot-expander, namespace: kube-system } # CHANGE for a sidecar

@@ -1,0 +1,175 @@
+//! `spot-expander plan`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+use spot_expander_core::model::{Inventory, counted, escape_json};
+use spot_expander_core::rebalance::{self, GroupSnapshot, Peaks};
+use spot_expander_core::settings::{Pattern, Rebalance, ReturnMode};
+use spot_expander_core::state::Usage;
+
+use super::layout::{HOURS_A_MONTH, money, paragraphs, print, table, wrapped};
+use super::status;
+use super::survey::{Survey, SurveyFlags};
+use crate::admin::groups::{self, Status};
+use crate::admin::nodes::Node;
+use crate::config;
+use crate::controllers::nodes;
+use crate::kube::ClusterCache;
+
+const LIST_WITHIN: Duration = Duration::from_mins(3);
+const ASSUMED: &str = "The config turns no drain on, so this assumes that every on-demand node may return to \
+    spot, and that a node under half full is consolidated.";
+
+#[derive(Debug, Args)]
+pub struct Plan {
+    /// Plan with these settings, as for `serve`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Print what `status --json` would, and the monthly figures
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    survey: SurveyFlags,
+}
+
+#[derive(Serialize)]
+struct Page {
+    #[serde(flatten)]
+    status: Status,
+    monthly: Monthly,
+}
+
+#[derive(Serialize)]
+struct Monthly {
+    cost: f64,
+    on_demand_cost: f64,
+    saving: f64,
+    /// What `rebalance.moveEmptyDir` would add to that.
+    empty_dir_saving: f64,
+    estimated: bool,
+}
+
+impl Plan {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let mut settings = config::load(self.config.as_deref())?;
+        let assumes = !settings.rebalance.drains();
+        if assumes {
+            let Rebalance { returns, consolidate_below, .. } = &mut settings.rebalance;
+            (returns.mode, returns.groups, *consolidate_below) =
+                (ReturnMode::Always, Some(Pattern::new(".*")?), 0.5);
+        }
+        // What only has to wait its time would move all the same.
+        let rebalance = &mut settings.rebalance;
+        (rebalance.returns.after, rebalance.consolidate_after, rebalance.dry_run) =
+            (Duration::ZERO, Duration::ZERO, true);
+
+        let survey = self.survey.read(settings).await?;
+        let page = page(&survey, &inventory(&survey).await?);
+        if self.json {
+            return Ok(writeln!(stdout(), "{}", escape_json(&serde_json::to_string(&page)?))?);
+        }
+        Ok(print(&render(&page, assumes))?)
+    }
+}
+
+async fn inventory(Survey { cluster, store, .. }: &Survey) -> anyhow::Result<Inventory> {
+    tokio::spawn(nodes::run(cluster.clone(), Arc::clone(store)));
+    let (mut cache, began) = (ClusterCache::new(cluster), Instant::now());
+    while !cache.follow(Duration::from_millis(200)).await {
+        let problems = store.health.problems();
+        if let Some(problem) = problems.iter().find(|one| one.action.ends_with(":list,watch")) {
+            bail!(
+                "can't read the cluster, as {} was {}: {}",
+                problem.action,
+                problem.outcome,
+                problem.message
+            );
+        } else if began.elapsed() > LIST_WITHIN {
+            bail!("the cluster's nodes and pods could not be listed in time");
+        }
+    }
+    Ok(cache.inventory)
+}
+
+fn page(Survey { store, .. }: &Survey, inventory: &Inventory) -> Page {
+    let (now, problems) = (Timestamp::now(), store.health.problems());
+    let (status, hourly) = store.update(|engine| {
+        let groups = GroupSnapshot::of(engine.picker(now));
+        let plan = rebalance::plan(inventory, &groups, Some(&Peaks::new()), engine.settings(), now);
+        engine.planned(plan.summary, false);
+        let groups = engine.state().groups.values();
+        let hourly: Vec<_> =
+            groups.map(|tracked| engine.picker(now).hourly_usage(&tracked.group)).collect();
+        (groups::view(engine, problems, now), hourly.iter().sum::<Usage>())
+    });
+    let saving =
+        nodes_of(&status).filter(|node| moves(node)).filter_map(|node| node.saving_per_hour);
+    let monthly = Monthly {
+        cost: hourly.cost * HOURS_A_MONTH,
+        on_demand_cost: hourly.on_demand_cost * HOURS_A_MONTH,
+        saving: saving.fold(0.0, |sum, one| sum + one) * HOURS_A_MONTH,
+        empty_dir_saving: status.plan.as_ref().map_or(0.0, |plan| plan.empty_dir_saving_per_hour)
+            * HOURS_A_MONTH,
+        estimated: hourly.estimated,
+    };
+    Page { status, monthly }
+}
+
+fn nodes_of(status: &Status) -> impl Iterator<Item = &Node> {
+    status.plan.iter().flat_map(|plan| &plan.nodes)
+}
+
+fn moves(node: &Node) -> bool {
+    !["stays", "given-up"].contains(&node.state.as_str())
+}
+
+fn render(Page { status, monthly }: &Page, assumes: bool) -> Vec<String> {
+    let about =
+        |amount| format!("{}{}", if monthly.estimated { "about " } else { "" }, money(amount));
+    let rows = nodes_of(status).map(|node| {
+        let saving = node
+            .saving_per_hour
+            .filter(|_| moves(node))
+            .map(|saving| money(saving * HOURS_A_MONTH));
+        let verb = if moves(node) { node.reason.to_string() } else { "stay".into() };
+        let why = (!moves(node)).then(|| status.names.in_text(&node.detail));
+        (
+            [node.name.to_string(), verb, node.pods.to_string(), saving.unwrap_or_default()],
+            Vec::from_iter(why),
+        )
+    });
+    let moved = counted(nodes_of(status).filter(|node| moves(node)).count(), "node");
+    let sentences = [
+        Some(format!(
+            "The fleet costs {} a month, and would cost {} on demand.",
+            about(monthly.cost),
+            about(monthly.on_demand_cost)
+        )),
+        Some(format!("Draining {moved} would save {} a month.", about(monthly.saving))),
+        (monthly.empty_dir_saving > 0.0).then(|| {
+            format!(
+                "Setting rebalance.moveEmptyDir would save {} more.",
+                about(monthly.empty_dir_saving)
+            )
+        }),
+        assumes.then(|| ASSUMED.into()),
+        Some("Nothing was changed.".into()),
+    ];
+    let parts = [
+        status::group_table(&status.groups, &status.names, Timestamp::now()),
+        table(["NODE", "WOULD", "PODS", "SAVES/MONTH"], rows),
+        status.problems.iter().flat_map(|one| status::problem(one, None)).collect(),
+        status.unmatched_selectors.iter().flat_map(|text| wrapped("warning: ", text)).collect(),
+        sentences.iter().flatten().flat_map(|text| wrapped("", text)).collect(),
+    ];
+    paragraphs(parts)
+}

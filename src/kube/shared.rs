@@ -1,0 +1,101 @@
+//! The config maps that outlast our pod, and reach the other replica. A role that may not touch
+//! one does without.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::{Cluster, Writer, within};
+use crate::telemetry::ApiResult;
+
+/// The first read comes before we listen, so it must not hold a restart up for long.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A config map with one key.
+#[derive(Clone, Copy)]
+pub struct SharedMap {
+    pub name: &'static str,
+    key: &'static str,
+    get: &'static str,
+    patch: &'static str,
+}
+
+impl SharedMap {
+    pub const HOLDS: Self = Self {
+        name: "spot-expander-holds",
+        key: "holds",
+        get: "configmaps:get spot-expander-holds",
+        patch: "configmaps:patch spot-expander-holds",
+    };
+    pub const LEDGER: Self = Self {
+        name: "spot-expander-ledger",
+        key: "ledger",
+        get: "configmaps:get spot-expander-ledger",
+        patch: "configmaps:patch spot-expander-ledger",
+    };
+}
+
+/// As it was read. A write from this fails if it has changed since.
+pub struct Stored {
+    map: SharedMap,
+    /// An empty object until something is stored.
+    pub json: String,
+    version: Option<String>,
+}
+
+impl Cluster {
+    pub async fn stored(&self, map: SharedMap) -> ApiResult<Stored> {
+        let read = within(TIMEOUT, self.own::<ConfigMap>().get_opt(map.name)).await;
+        let found = self.health.record_optional(map.get, read)?.unwrap_or_default();
+        let json = found.data.and_then(|mut data| data.remove(map.key)).unwrap_or("{}".into());
+        Ok(Stored { map, json, version: found.metadata.resource_version })
+    }
+}
+
+impl Writer {
+    /// Returns false if another process has stored something meanwhile.
+    pub async fn store(
+        &self,
+        content: &Value,
+        Stored { map, version, .. }: Stored,
+    ) -> ApiResult<bool> {
+        let version = match version {
+            // Applying can't be made to fail on an object that exists, so it is created empty.
+            None => match self
+                .apply(map, "spot-expander-creator", json!({"name": map.name}), json!({}))
+                .await?
+            {
+                Some(created) if created.data.iter().flatten().next().is_none() => {
+                    created.metadata.resource_version
+                }
+                _ => return Ok(false),
+            },
+            version => version,
+        };
+        let metadata = json!({"name": map.name, "resourceVersion": version});
+        Ok(self
+            .apply(map, "spot-expander", metadata, json!({map.key: content.to_string()}))
+            .await?
+            .is_some())
+    }
+
+    async fn apply(
+        &self,
+        map: SharedMap,
+        manager: &str,
+        metadata: Value,
+        data: Value,
+    ) -> ApiResult<Option<ConfigMap>> {
+        let object =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        let (api, params) = (self.own::<ConfigMap>(), PatchParams::apply(manager).force());
+        self.attempt_optional(
+            map.patch,
+            TIMEOUT,
+            api.patch(map.name, &params, &Patch::Apply(object)),
+        )
+        .await
+    }
+}

@@ -1,0 +1,311 @@
+//! docs/spot-first.md from its first step to its last.
+
+use std::fs;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use spot_expander_testkit::cloud::{Launches, NO_CAPACITY};
+use spot_expander_testkit::sidecar::{Sidecar, outcome};
+use spot_expander_testkit::{assert_says, manifests};
+
+use crate::chart;
+use crate::eks::{Eks, id};
+
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn from_a_first_look_through_the_shadow_and_an_outage_to_leaving() {
+    let mut eks = Eks::start().await;
+    look(&eks).await;
+    let values = install(&eks).await;
+    let replicas = shadow(&mut eks, &values).await;
+
+    let live = go_live(&eks, &values);
+    let (standby, leader) = (eks.replica(&live, "c").await, eks.replica(&live, "d").await);
+    for (name, replica) in ["a", "b"].into_iter().zip(replicas) {
+        eks.delete(name, replica).await;
+    }
+    eks.elect("d", &[&standby, &leader]).await;
+    outage(&mut eks, &standby, &leader).await;
+    misconfigure(&eks, &leader).await;
+
+    eks.delete("c", standby).await;
+    eks.delete("d", leader).await;
+    let upgraded = eks.replica(&live, "e").await;
+    upgraded.until_metric("fallback_nodes", 2.0).await;
+    settle_the_bill(&eks).await;
+    leave(&eks, upgraded).await;
+}
+
+async fn look(eks: &Eks) {
+    let node = eks.kubelets.nodes_of(&id("base")).remove(0);
+    let owner = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true}]);
+    for (name, node) in [("web-0", node.as_str()), ("web-1", "system")] {
+        let container =
+            json!({"name": "app", "image": "app", "resources": {"requests": {"cpu": "3"}}});
+        let pod = json!({"metadata": {"name": name, "ownerReferences": owner}, "spec": {"nodeName": node, "containers": [container]}});
+        eks.cluster.create("/api/v1/namespaces/default/pods", pod).await;
+        let status =
+            json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        eks.cluster
+            .patch(
+                &format!("/api/v1/namespaces/default/pods/{name}/status"),
+                json!({"status": status}),
+            )
+            .await;
+    }
+    let everything = async || {
+        let mut all = Vec::new();
+        for kind in ["nodes", "pods", "configmaps", "events"] {
+            all.extend(eks.cluster.list(&format!("/api/v1/{kind}")).await);
+        }
+        all
+    };
+    let before = everything().await;
+    assert_says(
+        &eks.run("plan").await,
+        &["spot-m spot 15/15", &format!("{node} return 1 $94.90"), "would save $94.90 a month"],
+    );
+    let simulated =
+        eks.run("simulate --from-cluster --save mine.yaml --policy priority,handover").await;
+    assert_says(
+        &simulated,
+        &[
+            "Linux groups (3 groups, 7.0 days)",
+            "with GPUs (2 groups",
+            "have 1 failure",
+            "follows your priority expander's",
+        ],
+    );
+    assert!(before == everything().await && eks.aws.account().resizes.is_empty());
+
+    // The operator's priorities put the dearer spot first.
+    let mut again = eks.laptop.beside();
+    again.args("simulate mine.yaml --policy priority,handover".split(' '));
+    let table = |output: &str| output.split_once("POLICY").unwrap().1.to_owned();
+    assert_eq!(table(&outcome(again).await.1), table(&simulated));
+    assert!(regex::Regex::new(r"handover .* -\d+\.\d%").unwrap().is_match(&simulated));
+}
+
+async fn install(eks: &Eks) -> String {
+    fs::copy(manifests::path(chart::VALUES), eks.laptop.path("yours.yaml")).unwrap();
+    let generate = "generate --image registry.example/spot-expander:0.1.0 --values yours.yaml";
+    let values = eks.stdout(generate).await;
+    println!("{values}");
+    assert_says(
+        &values,
+        &[
+            "grpc,priority,least-waste",
+            "k8s.io/cluster-autoscaler/prod",
+            "us-east-1",
+            "HTTPS_PROXY",
+        ],
+    );
+    assert_eq!(chart::without_us(chart::render(&values)), chart::without_us(chart::render("")));
+
+    let path = format!("{DEPLOYMENTS}/{}", chart::NAME);
+    let labelled = |chart| json!({"metadata": {"labels": {"helm.sh/chart": chart}}});
+    let current = eks.cluster.get(&path).await["metadata"]["labels"]["helm.sh/chart"].clone();
+    eks.cluster.patch(&path, labelled(json!("cluster-autoscaler-9.41.0"))).await;
+    assert_says(
+        &outcome(eks.command(generate)).await.1,
+        &["error: chart 9.41.0 renders no sidecar"],
+    );
+    eks.cluster.patch(&path, labelled(current)).await;
+
+    // The patch, for those without Helm, comes to the same.
+    let patch = eks.stdout("generate --image spot-expander").await;
+    let patched = eks.cluster.kubectl(&[
+        "-n",
+        "kube-system",
+        "patch",
+        "deployment",
+        chart::NAME,
+        "--dry-run=server",
+        "-o",
+        "json",
+        "-p",
+        &patch,
+    ]);
+    let mut pod = serde_json::from_str::<Value>(&patched).unwrap()["spec"]["template"].take();
+    let flags = pod["spec"]["containers"][0]["command"].as_array_mut().unwrap();
+    assert_eq!(flags.remove(flags.len() - 3), "--expander=grpc,priority,least-waste");
+    assert_eq!(
+        chart::without_us(vec![pod]),
+        [eks.cluster.get(&path).await["spec"]["template"].take()]
+    );
+
+    eks.cluster.apply(&chart::render(&values));
+    values
+}
+
+/// Cluster-autoscaler follows its priorities once, and once happens to take our pick.
+async fn shadow(eks: &mut Eks, values: &str) -> [Sidecar; 2] {
+    let objects = chart::render(values);
+    let (standby, leader) = (eks.replica(&objects, "a").await, eks.replica(&objects, "b").await);
+    eks.elect("b", &[&standby, &leader]).await;
+    for group in ["spot-r", "spot-m"] {
+        assert_eq!(leader.ask(&eks.request().await).await.len(), 3);
+        eks.raise(group);
+        eks.until_logged(&leader, &format!("2 nodes of {} joined", id(group))).await;
+    }
+    assert_says(
+        &eks.run("status").await,
+        &[
+            "Mode: observing",
+            "Hand-over: off Leader: in this pod Config: valid",
+            "reading kube-system/b",
+        ],
+    );
+    assert_says(
+        &eks.run("report").await,
+        &["raised our pick in 1 of 2 scale-ups (50%)", "8 pods waited"],
+    );
+    assert_says(&standby.exec(&["explain"]).await.1, &["is a standby", "leader is in the pod b"]);
+    assert_eq!(eks.cluster.events().await, [""; 0]);
+    [standby, leader]
+}
+
+fn go_live(eks: &Eks, values: &str) -> Vec<Value> {
+    let mut values = manifests::objects(values).remove(0);
+    for variable in values["initContainers"][1]["env"].as_array_mut().unwrap() {
+        match variable["name"].as_str().unwrap() {
+            "SPOT_EXPANDER_OBSERVE" => variable["value"] = "false".into(),
+            "SPOT_EXPANDER_HANDOVER" => variable["value"] = "true".into(),
+            _ => {}
+        }
+    }
+    let objects = chart::render(&serde_saphyr::to_string(&values).unwrap());
+    eks.cluster.apply(&objects);
+    for role in ["handover/rbac", "rebalance/plan", "rebalance/mark", "rebalance/drain"] {
+        let text = fs::read_to_string(manifests::path(&format!("deploy/{role}.yaml"))).unwrap();
+        let ours = format!("ServiceAccount, name: {}", chart::NAME);
+        eks.cluster.apply(&manifests::objects(
+            &text.replace("ServiceAccount, name: spot-expander", &ours),
+        ));
+    }
+    objects
+}
+
+async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
+    for group in ["spot-m", "spot-r"] {
+        let mut group = eks.aws.group(&id(group));
+        group.launches =
+            Launches::Fail { room: group.desired, status: "Failed", message: NO_CAPACITY };
+    }
+    let request = eks.request().await;
+    assert_eq!(leader.ask(&request).await, [id("spot-m")]);
+    eks.raise("spot-m");
+    leader.until_logged(&format!("handed over: raised {} from 6 to 8", id("base"))).await;
+    for _ in 0..3 {
+        assert_eq!(leader.ask(&request).await, [""; 0]);
+    }
+    eks.until_logged(leader, "fell back to 2").await;
+
+    let node = eks.aws.group(&id("base")).instances[7].id.clone();
+    let story = [
+        "asked, and we picked spot-m for 4 pods",
+        "raised spot-m",
+        "spot-m failed to launch",
+        "handed over: raised spot-r",
+        "raised base from 6 to 8",
+        "(3 times in",
+        "2 nodes of base joined",
+        "fell back",
+    ];
+    for subject in ["--pod work-8".into(), format!("--node {node}")] {
+        let told = eks.run(&format!("explain {subject}")).await;
+        assert!(
+            story.map(|step| told.find(step).unwrap_or_else(|| panic!("no {step:?}"))).is_sorted()
+        );
+    }
+    assert_says(&eks.run("explain").await, &["handed over: raised base", "(3 times in a row)"]);
+    assert_says(
+        &eks.run("explain --pod web-0").await,
+        &["has not asked us about the pod default/web-0"],
+    );
+    assert_says(&eks.run("status").await, &["Mode: picking Hand-over: on"]);
+
+    eks.cluster.until_event("Fallback: bought on demand").await;
+    standby.until_logged("failed to launch").await;
+    let events = eks.cluster.list("/api/v1/events").await;
+    let about = |reason: &str| -> Vec<_> {
+        let alike = events.iter().filter(|event| event["reason"] == reason);
+        alike.map(|event| event["involvedObject"]["name"].as_str().unwrap()).collect()
+    };
+    assert!(
+        about("Held").contains(&"work-8")
+            && about("Held").len() == 4
+            && about("BackedOff") == ["d", "d"]
+    );
+    assert_says(&leader.exec(&["clear", "spot-m"]).await.1, &["cleared spot m5.xlarge"]);
+}
+
+async fn misconfigure(eks: &Eks, leader: &Sidecar) {
+    let edit = |tier| {
+        fs::write(
+            leader.setup.path("config.yaml"),
+            format!("polling: {{groups: 1s}}\ntiers:\n  - groups: {tier}\n"),
+        )
+        .unwrap()
+    };
+    let check = async || leader.exec(&["check", "config.yaml"]).await;
+    edit("[spot-m, eks-spot-r-*]");
+    assert!(check().await.0);
+    let warning = "\"eks-spot-r-*\" matches no group; the nearest is eks-spot-r-7cc9";
+    leader.until_logged("matches no group").await;
+    assert_says(&eks.run("status").await, &[warning]);
+    assert_says(&leader.setup.run(&["doctor"]).await.1, &[warning]);
+
+    edit("");
+    assert_says(&check().await.1, &["error:", "a selector is blank", "line 3"]);
+    leader.until_logged("the last good settings hold").await;
+    assert_says(&eks.run("status").await, &["Config: invalid", "so the last good settings hold"]);
+}
+
+/// Five pods have kept the report, and none of them from its start.
+async fn settle_the_bill(eks: &Eks) {
+    let report =
+        async || serde_json::from_str::<Value>(&eks.stdout("report --json").await).unwrap();
+    // A read comes up to a second after a launch, and that must be a small part of the period.
+    while report().await["covered_seconds"].as_f64() < Some(90.0) {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    let report = report().await;
+    let [from, to] =
+        ["from", "to"].map(|end| report[end].as_str().unwrap().parse::<Timestamp>().unwrap());
+    for (figure, billed) in ["cost", "on_demand_cost"].into_iter().zip(eks.bill(from, to)) {
+        let error = report["total"][figure].as_f64().unwrap() / billed - 1.0;
+        println!("{figure} is off by {:.3}%", error * 100.0);
+        assert!(error.abs() < 0.01);
+    }
+    let counts = ["pods", "agreed", "disagreed", "failed_scale_ups", "fallback_nodes"];
+    assert_eq!(counts.map(|count| report["scale_ups"][count].clone()), [12.0, 1.0, 1.0, 2.0, 2.0]);
+    assert!(
+        report["total"]["estimated"] == false
+            && report["total"]["shadow_saving"].as_f64() > Some(0.0)
+    );
+
+    let csv = eks.stdout("report --csv --html report.html").await;
+    assert!(csv.starts_with("group,id,from,to,estimated,node_hours,") && csv.lines().count() == 6);
+    assert_says(
+        &fs::read_to_string(eks.laptop.path("report.html")).unwrap(),
+        &["<td>spot-m</td>", "<svg"],
+    );
+    eks.run("report").await;
+}
+
+async fn leave(eks: &Eks, last: Sidecar) {
+    let (succeeded, refusal) = outcome(eks.command("uninstall")).await;
+    assert!(!succeeded && refusal.contains("still runs in kube-system/e"));
+
+    eks.cluster.apply(&chart::render(""));
+    eks.delete("e", last).await;
+    assert_says(&eks.run("uninstall").await, &["deleted 15 of our roles"]);
+    let kinds =
+        "roles,rolebindings,clusterroles,clusterrolebindings,priorityclasses,leases,configmaps";
+    // Helm deletes the config file's own map, which has no suffix.
+    assert!(!eks.cluster.kubectl(&["get", kinds, "-A", "-o", "name"]).contains("spot-expander-"));
+}
