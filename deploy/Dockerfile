@@ -5,8 +5,9 @@ ARG CLOUDS=aws,azure,gcp
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --root /out/usr --no-track --no-default-features --features "$CLOUDS"
-# The C library that it links to, and the roots that the clouds' certificates lead to.
-RUN ldd /out/usr/bin/spot-expander | grep -o '/[^ ]*' \
+# A scratch folder for `demo`, the C library that it links to, and the roots that the clouds'
+# certificates lead to.
+RUN mkdir -m 1777 /out/tmp && ldd /out/usr/bin/spot-expander | grep -o '/[^ ]*' \
     | xargs cp --parents --dereference --target-directory /out /etc/ssl/certs/ca-certificates.crt
 
 FROM scratch

@@ -1,5 +1,5 @@
 # For --keep-ledger: lets the report's totals and the list of fallback nodes outlive our pod.
-# The Helm values include it. The namespace is cluster-autoscaler's, and a sidecar runs as its account.
+# The Helm values, `sidecar` and `standalone` include it. The namespace is cluster-autoscaler's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: { name: spot-expander-ledger, namespace: kube-system }

@@ -133,7 +133,7 @@ impl Writing<'_> {
         let (steady, per_job) =
             ((pods * 0.8).round() as u32, (pods * 0.2 / 3.0 * 2.0 - 1.0).round().max(1.0) as u32);
         self.assumed.push(format!(
-            "Demand for {name} is made up from today's {running:.0} vCPUs: {} of {pod:.1} vCPUs run throughout, and every 20 minutes up to {per_job} more come for an hour.",
+            "Demand for {name} is made up from today's {running:.0} vCPUs: {} of {pod:.1} vCPUs throughout, and every 20 minutes up to {per_job} more for an hour.",
             counted(steady as usize, "pod")
         ));
         let autoscaler = &self.facts.picker.state.autoscaler;

@@ -78,6 +78,15 @@ impl<'de> Visitor<'de> for RegexVisitor {
         self.visit_str(&name.to_string())
     }
 
+    fn visit_f64<E: Error>(self, name: f64) -> Result<Regex, E> {
+        self.visit_str(&name.to_string())
+    }
+
+    /// YAML has taken a name such as `on` for a boolean, and lost its spelling.
+    fn visit_bool<E: Error>(self, name: bool) -> Result<Regex, E> {
+        self.visit_str(if name { "(?i)y|yes|on|true" } else { "(?i)n|no|off|false" })
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Regex, A::Error> {
         let mut patterns = Vec::new();
         while let Some(text) = list.next_element::<String>()? {

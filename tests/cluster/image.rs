@@ -43,7 +43,10 @@ fn the_image_runs_the_demo_as_its_own_user() {
         "build {offline} --build-context build=stage -f {} -t image stage",
         file.display()
     ));
-    buildah(&format!("from {offline} --name running image"));
+    // Its default limits may be above our own.
+    buildah(&format!(
+        "from {offline} --ulimit nofile=1024 --ulimit nproc=1024 --name running image"
+    ));
     assert_eq!(buildah("inspect --format {{.OCIv1.Config.User}} running").trim(), "65532:65532");
     assert_says(
         &buildah("run --network host running spot-expander demo"),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use regex::Regex;
 use serde_json::Value;
 use spot_expander_testkit::cloud::{FakeCloud, Fault, NO_CAPACITY, on_demand, spot};
+use spot_expander_testkit::eventually;
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::{Setup, Sidecar, command, text};
 
@@ -38,7 +39,8 @@ fn run(sidecar: &Sidecar, arguments: &[&str]) -> String {
     let printed = text(&output.stdout);
     println!("{printed}");
     let fits = |line: &str| line.chars().count() <= 100 && !line.contains(char::is_control);
-    assert!(arguments.contains(&"--json") || printed.lines().all(fits));
+    let is_for_programs = ["--json", "--csv"].iter().any(|flag| arguments.contains(flag));
+    assert!(is_for_programs || printed.lines().all(fits));
     printed.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -68,12 +70,40 @@ async fn explain_says_why_on_demand_won() {
     let explanation = run(&after_a_fallback().await, &["explain"]);
     for part in [
         "picked od for 4 pods",
-        "od * 1 2 0.0960 7.00 0.02743 0% 0.02743",
-        "spot 1 2 0.0350 7.00 0.01000",
+        "it costs 0.1920 an hour; the same work would cost 0.2520",
+        "od * 1 4 2 0.0960 0.1920 0%",
+        "-the-end 1 4 2 0.1260 0.2520 0% +31%",
+        "spot 1 4 2 0.0350 0.0700",
         "backed off (capacity",
         "could not be read",
     ] {
         assert!(explanation.contains(part), "{part}");
+    }
+}
+
+#[tokio::test]
+async fn a_groups_name_stays_text_in_json_metrics_and_each_form_of_the_report() {
+    let name = "=1,\"<b>\u{202e}\u{9b}";
+    let aws = FakeCloud::with([on_demand(name, "m5.large", 0.096).running(1)]).await;
+    let sidecar = Sidecar::on(&aws).await;
+    sidecar.priced(name).await;
+    let has_run = async || sidecar.json("/v1/report").await["total"]["cost"].as_f64() > Some(0.0);
+    eventually("it has cost something", has_run).await;
+
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("report.html");
+    let csv = run(&sidecar, &["report", "--csv", "--html", file.to_str().unwrap()]);
+    assert!(csv.contains(r#" "'=1,""<b>"#));
+    let page = std::fs::read_to_string(file).unwrap();
+    assert!(page.contains("<td>=1,&quot;&lt;b&gt;"));
+    let json = ["status", "report"].map(|command| run(&sidecar, &[command, "--json"]));
+    for text in &json {
+        assert_eq!(serde_json::from_str::<Value>(text).unwrap()["groups"][0]["id"], name);
+    }
+    let metrics = sidecar.get("/metrics").await;
+    assert!(metrics.contains(r#"cost_total{group="=1,_<b>"#));
+    for text in [csv, page, metrics, run(&sidecar, &["report"])].iter().chain(&json) {
+        assert!(!text.contains(['\u{202e}', '\u{9b}']));
     }
 }
 
@@ -92,7 +122,9 @@ async fn a_server_that_was_never_asked_or_is_gone_is_named_as_such() {
 
 #[tokio::test]
 async fn the_metrics_served_are_those_documented_and_include_all_that_rules_and_panels_name() {
-    let page = after_a_fallback().await.get("/metrics").await;
+    let sidecar = after_a_fallback().await;
+    sidecar.until_metric(r#"cost_total{group="spot"}"#, 0.0).await;
+    let page = sidecar.get("/metrics").await;
     let found = |pattern: &str, text: &str| -> BTreeSet<String> {
         Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
     };
@@ -143,7 +175,7 @@ async fn the_manual_shows_what_status_explain_and_doctor_print() {
     sidecar.priced("on-demand").await;
     sidecar.priced("spot-b").await;
     sidecar.ask(&offer(&["spot-a", "spot-b", "on-demand"])).await;
-    let passing = Regex::new(r"\b(\d+m )?\d+[ms]\b|[1-9]\d%( 0\.\d+)?").unwrap();
+    let passing = Regex::new(r"\b(\d+m )?\d+[ms]\b|\b\d\d?%").unwrap();
     let timeless = |text: &str| {
         passing.replace_all(&text.split_whitespace().collect::<Vec<_>>().join(" "), "").into_owned()
     };

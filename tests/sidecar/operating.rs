@@ -45,7 +45,7 @@ async fn a_config_map_is_reloaded_and_a_bad_edit_keeps_the_last_good_one() {
     project(&sidecar.setup, "..3", "teirs: []");
     sidecar.until_metric(r#"config_valid{part="file"}"#, 0.0).await;
     assert_eq!(sidecar.ask(&offer(&BOTH)).await, ["od"]);
-    assert_says(&sidecar.exec(&["status"]).await.1, &["invalid file", "teirs"]);
+    assert_says(&sidecar.exec(&["status"]).await.1, &["the last good settings hold", "teirs"]);
 
     project(&sidecar.setup, "..4", "");
     sidecar.until_metric(r#"config_valid{part="file"}"#, 1.0).await;

@@ -186,14 +186,43 @@ fn a_malformed_file_is_named_with_its_cause() {
 
 #[test]
 fn the_plot_has_each_panel_and_keeps_a_groups_name_as_text() {
-    let (output, dir) =
-        simulate(&[("s.yaml", &OUTAGE.replace("name: spot", "name: <b>&"))], "s.yaml --plot p.svg");
+    let (output, dir) = simulate(
+        &[("s.yaml", &OUTAGE.replace("name: spot", r#"name: "<b>&\uFFFF""#))],
+        "s.yaml --plot p.svg",
+    );
     assert!(text(&output.stdout).lines().all(|line| line.chars().count() <= 100));
     let picture = fs::read_to_string(dir.path().join("p.svg")).unwrap();
     assert_says(
         &picture,
         &["availability", "Picks", "Waiting pods", "Cost against wait", "&lt;b&gt;&amp;"],
     );
+    assert!(!picture.contains('\u{ffff}'));
+}
+
+#[test]
+fn a_mixed_group_pays_for_each_market_and_pool_after_the_configs_overrides() {
+    let scenario = "\
+duration: 100h
+groups:
+  - { name: cheap, purchase: spot, price: 0.01, priority: 1 }
+  - name: mixed
+    purchase: spot
+    priority: 2
+    types: [m5.large, m6i.large]
+    price: 0.3
+    prices: [{ purchase: spot, type: m6i.large, price: 0.2 }]
+    onDemand: { base: 1, price: 1 }
+demand:
+  levels: [{ from: 0s, pods: 6 }]
+";
+    for (config, hourly) in
+        [("", 1.4), ("prices: {overrides: [{purchase: on-demand, discount: 50%}]}", 0.9)]
+    {
+        let files = [("s.yaml", scenario), ("c.yaml", config)];
+        let run = figures(&files, "s.yaml --config c.yaml --policy priority").remove(0);
+        let error = |key: &str, right: f64| (run[key].as_f64().unwrap() / right - 1.0).abs();
+        assert!(error("cost", 100.0 * hourly) + error("spot_share", 2.0 / 3.0) < 0.01, "{run}");
+    }
 }
 
 #[test]

@@ -2,11 +2,12 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kube-system
-resources: [../deployment, certificate.yaml, network.yaml]
+resources: [../deployment, ../../ledger, certificate.yaml, network.yaml]
 configMapGenerator:
   - name: spot-expander-env
     behavior: merge
     literals:
+      - SPOT_EXPANDER_KEEP_LEDGER=true
       - SPOT_EXPANDER_LISTEN=0.0.0.0:7000
       - SPOT_EXPANDER_TLS_CERT=/etc/spot-expander-tls/tls.crt
       - SPOT_EXPANDER_TLS_KEY=/etc/spot-expander-tls/tls.key

@@ -137,12 +137,16 @@ fn reliability(Report { total, scale_ups, .. }: &Report) -> Vec<String> {
         seconds(pod_wait_seconds / pods.max(1.0)),
         seconds(longest_wait_seconds)
     );
-    let failures = format!(
-        "{} of spot failed. Falling back took {}, at {} more than spot.",
-        counted(failed_scale_ups as usize, "scale-up"),
-        counted(fallback_nodes as usize, "on-demand node"),
-        marked(total.fallback_extra_cost, total)
-    );
+    let failed = format!("{} of spot failed", counted(failed_scale_ups as usize, "scale-up"));
+    let failures = if fallback_nodes > 0.0 {
+        format!(
+            "{failed}. Falling back took {}, at {} more than spot.",
+            counted(fallback_nodes as usize, "on-demand node"),
+            marked(total.fallback_extra_cost, total)
+        )
+    } else {
+        format!("{failed}, and none fell back to on-demand.")
+    };
     let has_failures = failed_scale_ups + fallback_nodes > 0.0;
     vec![
         if pods > 0.0 {
@@ -171,9 +175,10 @@ fn shadow(report @ Report { total, scale_ups, .. }: &Report) -> Vec<String> {
             percent(agreed, agreed + disagreed)
         ),
         format!(
-            "Had they launched, our picks would have cost {} {} so far. They would have avoided {}.",
+            "Had they launched, our picks would have cost {} {} so far, which is {} a month at this rate. They would have avoided {}.",
             marked(saving.abs(), total),
             if saving < 0.0 { "more" } else { "less" },
+            marked(monthly(saving.abs(), report), total),
             counted(avoidable_failures as usize, "failed scale-up")
         ),
     ]

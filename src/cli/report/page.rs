@@ -29,12 +29,12 @@ pub fn draw(report: &Report) -> anyhow::Result<String> {
     let costs = plot(
         report,
         "dollars an hour",
-        [("on demand", ORANGE, |one| one.on_demand_cost), ("cost", BLUE, |one| one.cost)],
+        [("saved", ORANGE, |one| one.on_demand_cost), ("cost", BLUE, |one| one.cost)],
     )?;
     let nodes = plot(
         report,
         "nodes",
-        [("all", ORANGE, |one| one.node_hours), ("spot", BLUE, |one| one.spot_node_hours)],
+        [("on-demand", ORANGE, |one| one.node_hours), ("spot", BLUE, |one| one.spot_node_hours)],
     )?;
     let dearest = report.groups.iter().map(|group| group.usage.on_demand_cost).fold(0.0, f64::max);
     let width = |part: f64, whole: f64| {
@@ -88,7 +88,7 @@ pub fn draw(report: &Report) -> anyhow::Result<String> {
     Ok(page.into_string())
 }
 
-/// Each slice's amounts for an hour. No text in it comes from outside.
+/// Each slice's amounts for an hour. The second series covers its part of the first. No text in it comes from outside.
 fn plot(report: &Report, unit: &str, series: [Series; 2]) -> anyhow::Result<String> {
     let [from, to] = [report.from, report.to].map(Option::unwrap_or_default);
     let length = to.after(from).as_secs_f64().max(1.0);

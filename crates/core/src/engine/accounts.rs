@@ -155,7 +155,7 @@ impl Engine {
         count(&mut self.accounts.own.tally);
     }
 
-    /// Returns the longest that any of the pods has waited.
+    /// Returns the longest that any of the pods has waited, unless another group has served them.
     pub(super) fn count_joined(
         &mut self,
         group: &GroupId,
@@ -163,14 +163,15 @@ impl Engine {
         machines: &[InstanceId],
         asked_at: Timestamp,
         now: Timestamp,
-    ) -> Duration {
+    ) -> Option<Duration> {
         let waits = pods.iter().filter_map(|pod| self.state.waits.of(*pod));
         let waits: Vec<_> = waits.map(|wait| now.after(wait.since)).collect();
-        let longest = waits.iter().copied().max().unwrap_or(now.after(asked_at));
+        let longest = waits.iter().copied().max();
         self.tally(|tally| {
             tally.pods += waits.len() as f64;
             tally.pod_wait_seconds += waits.iter().sum::<Duration>().as_secs_f64();
-            tally.longest_wait_seconds = tally.longest_wait_seconds.max(longest.as_secs_f64());
+            tally.longest_wait_seconds =
+                tally.longest_wait_seconds.max(longest.unwrap_or_default().as_secs_f64());
         });
         let decision = self.decisions.iter().find(|decision| decision.at <= asked_at);
         let ignored = decision.filter(|one| one.observed && !one.picks.contains(group));
@@ -186,11 +187,12 @@ impl Engine {
         longest
     }
 
-    pub(super) fn count_failed(&mut self, group: &GroupId) {
-        let offered = self
-            .decisions
-            .iter()
-            .find(|one| one.raised.as_ref().is_none_or(|raised| raised == group));
+    /// Only while some of the pods still wait.
+    pub(super) fn count_failed(&mut self, group: &GroupId, pods: &[PodKey]) {
+        let waits = pods.iter().filter_map(|pod| self.state.waits.of(*pod));
+        let Some(since) = waits.map(|wait| wait.since).min() else { return };
+        let mut theirs = self.decisions.iter().take_while(|one| one.at >= since);
+        let offered = theirs.find(|one| one.raised.as_ref().is_none_or(|raised| raised == group));
         let overruled =
             offered.filter(|one| one.observed && !one.picks.contains(group)).map(|one| one.at);
         let avoidable = overruled.is_some()

@@ -13,22 +13,54 @@ use crate::rebalance::{DrainPause, Floor, NodeSummary};
 #[derive(Clone, Debug)]
 pub enum EngineEvent {
     Replied(Arc<Decision>),
-    Failed { group: GroupId, failure: LaunchFailure, skipped_for: Option<Duration>, stuck: bool },
+    Failed {
+        group: GroupId,
+        failure: LaunchFailure,
+        skipped_for: Option<Duration>,
+        stuck: bool,
+    },
     BackoffEnded(Scope),
     BackoffCleared(Scope),
-    Raised { group: GroupId, after: Arc<Decision> },
+    Raised {
+        group: GroupId,
+        after: Arc<Decision>,
+    },
     RaisedUnasked(GroupId),
-    FailedOver { group: GroupId, after: Duration },
-    Joined { group: GroupId, machines: Vec<InstanceId>, pods: Vec<PodKey>, waited: Duration },
-    FellBack { group: GroupId, machines: Vec<InstanceId> },
-    PartlyJoined { group: GroupId, absent: u32 },
+    FailedOver {
+        group: GroupId,
+        after: Duration,
+    },
+    Joined {
+        group: GroupId,
+        machines: Vec<InstanceId>,
+        pods: Vec<PodKey>,
+        waited: Option<Duration>,
+    },
+    FellBack {
+        group: GroupId,
+        machines: Vec<InstanceId>,
+    },
+    PartlyJoined {
+        group: GroupId,
+        absent: u32,
+    },
     Recovered(GroupId),
-    BalancesMarkets { spot: GroupId, on_demand: GroupId },
-    Handover { failed: Option<GroupId>, outcome: HandoverOutcome },
+    BalancesMarkets {
+        spot: GroupId,
+        on_demand: GroupId,
+    },
+    Handover {
+        failed: Option<GroupId>,
+        outcome: HandoverOutcome,
+    },
     RaiseCancelled,
     RuleInForce(RaiseRule),
     LostYoungNode(GroupId),
-    Node { name: NodeName, entry: NodeSummary, dry_run: bool },
+    Node {
+        name: NodeName,
+        entry: NodeSummary,
+        dry_run: bool,
+    },
     Paused(DrainPause),
     Holding(Floor),
 }
@@ -57,13 +89,11 @@ impl fmt::Display for EngineEvent {
                     "cluster-autoscaler chose another option and raised {group}, where we {after}"
                 )
             }
-            Self::Joined { group, machines, pods, waited } => write!(
-                f,
-                "{} of {group} joined for {}, {} after the first request",
-                counted(machines.len(), "node"),
-                counted(pods.len(), "pod"),
-                brief(*waited)
-            ),
+            Self::Joined { group, machines, pods, waited } => {
+                let (nodes, pods) = (counted(machines.len(), "node"), counted(pods.len(), "pod"));
+                write!(f, "{nodes} of {group} joined for {pods}")?;
+                waited.map_or(Ok(()), |time| write!(f, ", {} after the first request", brief(time)))
+            }
             Self::RaisedUnasked(group) => write!(f, "{group} was raised without our being asked"),
             Self::FailedOver { group, after } => {
                 let after = brief(*after);

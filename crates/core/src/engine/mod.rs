@@ -304,9 +304,7 @@ impl Engine {
             match consequence {
                 Consequence::NeverTried(pods) => self.state.waits.never_tried(&pods),
                 Consequence::SpotFailed(group, pods) => {
-                    if pods.iter().any(|pod| self.state.waits.of(*pod).is_some()) {
-                        self.count_failed(&group);
-                    }
+                    self.count_failed(&group, &pods);
                     self.spot_failed(&group, &pods, now);
                 }
 

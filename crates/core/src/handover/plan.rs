@@ -251,6 +251,8 @@ impl Planner<'_> {
             || !RaiseRule::under(&self.picker.state.autoscaler).allows(group)
             || self.scale_up.refused.contains(&group.id)
             || self.scale_up.attempts.iter().any(failed)
+// It still owes the nodes of another raise, such as another part of a balanced one.
+|| self.picker.state.scale_ups.attempts().any(|one| failed(one) && !one.reset)
         {
             return None;
         }

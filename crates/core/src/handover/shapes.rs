@@ -161,3 +161,16 @@ fn a_quota_that_refused_many_nodes_whole_is_still_tried_for_few() {
         assert_eq!(scene.picker().rank_all().last().unwrap().verdict(), "backed-off");
     }
 }
+
+#[test]
+fn the_parts_of_a_balanced_raise_that_both_fail_are_not_handed_to_each_other() {
+    let twins = ["twin-1", "twin-2"].map(|id| spot(id, "m5.large", "a", 0.03));
+    let mut scene = Scene::new(twins.into_iter().chain([on_demand("od", 0.1)])).with_handover(36);
+    scene.state().autoscaler.balancing = Some(Balancing::default());
+    scene.ask();
+    scene.resize("twin-1", 1).resize("twin-2", 1).wait(5);
+    scene.fail("twin-1", NO_CAPACITY).fail("twin-2", NO_CAPACITY);
+    // As when the cloud has named only one of their zones.
+    scene.state().backoffs = <_>::default();
+    assert_eq!(scene.wait(25).hand_over(), "od 0→1");
+}

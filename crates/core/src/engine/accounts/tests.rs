@@ -127,3 +127,20 @@ fn in_shadow_each_raise_is_held_against_our_pick() {
     let Tally { agreed, disagreed, avoidable_failures, .. } = scene.state().ledger.tally;
     assert_eq!([agreed, disagreed, avoidable_failures].map(|one| one as u32), [1, 2, 1]);
 }
+
+#[test]
+fn a_balanced_scale_up_that_fails_is_not_held_against_an_earlier_one() {
+    let mut scene = Scene::new([
+        spot("cheap", "m5.large", "a", 0.03),
+        spot("twin-a", "r5.large", "a", 0.05),
+        spot("twin-b", "r5.large", "b", 0.05),
+    ]);
+    scene.settings().writes = WriteMode::Observe;
+    scene.state().autoscaler.balancing = Some(crate::model::Balancing::default());
+    scene.wait(60).ask_for(0..4);
+    scene.resize("twin-b", 2).launch("twin-b", 2).wait(60).ask_for(4..8);
+    scene.resize("twin-a", 1).wait(1).resize("twin-b", 3).wait(5);
+    scene.fail("twin-a", NO_CAPACITY).fail("twin-b", NO_CAPACITY).wait(5);
+    let Tally { failed_scale_ups, avoidable_failures, .. } = scene.state().ledger.tally;
+    assert_eq!([failed_scale_ups, avoidable_failures].map(|one| one as u32), [2, 1]);
+}
