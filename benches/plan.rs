@@ -53,6 +53,7 @@ async fn measure(nodes: usize) -> (f64, f64) {
             zone: "us-east-1a".into(),
             launched: jiff::Timestamp::now(),
             retiring: false,
+            instance_type: format!("m{}.4xlarge", n % GROUPS),
         })
         .collect();
     for (n, machine) in machines.iter().enumerate() {

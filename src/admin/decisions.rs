@@ -23,7 +23,7 @@ pub struct Story {
     pub mode: Option<Mode>,
     pub names: Names,
     /// Oldest first.
-    pub story: Vec<Told>,
+    pub steps: Vec<Told>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -48,8 +48,8 @@ async fn groups(State(store): State<Arc<Store>>) -> impl IntoResponse {
 }
 
 async fn decisions(State(store): State<Arc<Store>>) -> impl IntoResponse {
-    let story = story(&store, &Subject::Handovers);
-    json(&store.read(|engine| decisions::view(engine, story)))
+    let handovers = story(&store, &Subject::Handovers);
+    json(&store.read(|engine| decisions::view(engine, handovers)))
 }
 
 async fn pod(
@@ -69,10 +69,10 @@ async fn report(State(store): State<Arc<Store>>) -> impl IntoResponse {
 }
 
 fn story(store: &Store, subject: &Subject<'_>) -> decisions::Story {
-    let story = store.journal.lock().story(subject);
+    let steps = store.journal.lock().story(subject);
     let problems = store.health.problems();
     let (mode, names) = store.read(|engine| (mode::view(engine, &problems), Names::of(engine)));
-    decisions::Story { mode: Some(mode), names, story }
+    decisions::Story { mode: Some(mode), names, steps }
 }
 
 /// It may be printed on a terminal.

@@ -52,11 +52,11 @@ impl Explain {
             }
             _ => return self.server.show("/v1/decisions", decisions).await,
         };
-        let render = |Story { mode, names, story }, now| {
-            let lines = story.iter().flat_map(|told| step(told, &names, now)).collect();
+        let render = |Story { mode, names, steps }, now| {
+            let lines = steps.iter().flat_map(|told| step(told, &names, now)).collect();
             paragraphs([
                 standby(mode.as_ref()),
-                if story.is_empty() { wrapped("", &unknown) } else { lines },
+                if steps.is_empty() { wrapped("", &unknown) } else { lines },
             ])
         };
         self.server.show(&route, render).await
@@ -74,11 +74,11 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn decisions(page: Decisions, now: Timestamp) -> Vec<String> {
-    let Decisions { decisions, story: Story { mode, names, story } } = page;
+    let Decisions { decisions, story: Story { mode, names, steps } } = page;
     let standby = standby(mode.as_ref());
     let shown = &decisions[..decisions.len().min(SHOWN)];
     let since = shown.last().map(|oldest| oldest.at).filter(|_| decisions.len() > SHOWN);
-    let steps = story
+    let steps = steps
         .iter()
         .filter(|told| Some(told.at) >= since)
         .map(|told| (told.at, step(told, &names, now)));
@@ -98,8 +98,12 @@ fn decisions(page: Decisions, now: Timestamp) -> Vec<String> {
 }
 
 fn step(told: &Told, names: &Names, now: Timestamp) -> Vec<String> {
-    let repeats = format!(" ({} times in {})", told.times, brief(told.last_at.after(told.at)));
-    let text = names.in_text(&told.text) + if told.times > 1 { &repeats } else { "" };
+    let repeats = match (told.times, told.last_at.after(told.at)) {
+        (..=1, _) => String::new(),
+        (times, span) if span.as_secs() == 0 => format!(" ({times} times)"),
+        (times, span) => format!(" ({times} times in {})", brief(span)),
+    };
+    let text = names.in_text(&told.text) + &repeats;
     let reasons = told.reasons.iter().flat_map(|reason| wrapped("    ", &names.in_text(reason)));
     wrapped(&format!("{}: ", ago(told.at, now)), &text).into_iter().chain(reasons).collect()
 }

@@ -72,7 +72,7 @@ impl Plan {
         (rebalance.returns.after, rebalance.consolidate_after, rebalance.dry_run) =
             (Duration::ZERO, Duration::ZERO, true);
 
-        let survey = self.survey.read(settings).await?;
+        let survey = Box::pin(self.survey.read(settings)).await?;
         let page = page(&survey, &inventory(&survey).await?);
         if self.json {
             return Ok(writeln!(stdout(), "{}", escape_json(&serde_json::to_string(&page)?))?);

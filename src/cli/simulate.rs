@@ -124,7 +124,7 @@ impl Simulate {
     /// With what had to be assumed.
     async fn read_cluster(&self) -> anyhow::Result<(Vec<Scenario>, Vec<String>)> {
         let Survey { store, cloud, cluster, autoscaler } =
-            self.survey.read(Settings::default()).await?;
+            Box::pin(self.survey.read(Settings::default())).await?;
         let (now, state) = (Timestamp::now(), store.read(|engine| engine.state().clone()));
         let mut failures = BTreeMap::new();
         for (id, tracked) in &state.groups {

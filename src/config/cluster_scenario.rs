@@ -8,8 +8,8 @@ use spot_expander_core::model::{
     CapacityType, FailureClass, GroupId, LaunchFailure, NodeGroup, Pool, TimestampExt, counted,
     sanitize,
 };
-use spot_expander_core::pick::Picker;
 use spot_expander_core::pick::priorities::Tiers;
+use spot_expander_core::pick::{NodePrice, Picker};
 
 use super::scenario::{MAX_GROUPS, MAX_POOLS};
 
@@ -199,7 +199,7 @@ impl Writing<'_> {
             .pools(market)
             .map(|(_, pool)| (self.facts.picker.pool_price(group, &pool), pool))
             .collect();
-        if quotes.iter().any(|(price, _)| price.is_none_or(|price| price.is_guess())) {
+        if quotes.iter().any(|(price, _)| price.is_none_or(NodePrice::is_guess)) {
             self.assumed.push(format!("Some {market} prices of {} are estimated.", group.name()));
         }
         let dearest =

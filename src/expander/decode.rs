@@ -174,14 +174,13 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             Some(names) => PodKey::new(&names.namespace, &names.name, &names.uid),
             None => PodKey::new(b"", &ordinal.to_le_bytes(), &length.to_le_bytes()),
         };
-        let index = match self.indices.get(&key) {
-            Some(&index) => index,
-            None => {
-                self.request.names.extend(
-                    names.map(|names| (key, PodKey::of_name(&names.namespace, &names.name))),
-                );
-                self.add(key, readable.then(|| self.wire.peek_message(length).ok()).flatten())?
-            }
+        let index = if let Some(&index) = self.indices.get(&key) {
+            index
+        } else {
+            self.request
+                .names
+                .extend(names.map(|names| (key, PodKey::of_name(&names.namespace, &names.name))));
+            self.add(key, readable.then(|| self.wire.peek_message(length).ok()).flatten())?
         };
         self.wire.skip(length).await?;
         Ok(index)

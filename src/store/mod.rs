@@ -71,7 +71,9 @@ impl Store {
         let (mut engine, mut journal) = (self.engine.lock(), self.journal.lock());
         let result = update(&mut engine, &mut journal);
         let events = engine.take_events();
-        events.iter().for_each(|event| journal.note(event, &engine, Timestamp::now()));
+        for event in &events {
+            journal.note(event, &engine, Timestamp::now());
+        }
         drop((engine, journal));
         for event in events {
             self.report(event);

@@ -105,15 +105,15 @@ async fn install(eks: &Eks) -> String {
     );
     assert_eq!(chart::without_us(chart::render(&values)), chart::without_us(chart::render("")));
 
-    let path = format!("{DEPLOYMENTS}/{}", chart::NAME);
+    let deployment = format!("{DEPLOYMENTS}/{}", chart::NAME);
     let labelled = |chart| json!({"metadata": {"labels": {"helm.sh/chart": chart}}});
-    let current = eks.cluster.get(&path).await["metadata"]["labels"]["helm.sh/chart"].clone();
-    eks.cluster.patch(&path, labelled(json!("cluster-autoscaler-9.41.0"))).await;
+    let current = eks.cluster.get(&deployment).await["metadata"]["labels"]["helm.sh/chart"].clone();
+    eks.cluster.patch(&deployment, labelled(json!("cluster-autoscaler-9.41.0"))).await;
     assert_says(
         &outcome(eks.command(generate)).await.1,
         &["error: chart 9.41.0 renders no sidecar"],
     );
-    eks.cluster.patch(&path, labelled(current)).await;
+    eks.cluster.patch(&deployment, labelled(current)).await;
 
     // The patch, for those without Helm, comes to the same.
     let patch = eks.stdout("generate --image spot-expander").await;
@@ -134,7 +134,7 @@ async fn install(eks: &Eks) -> String {
     assert_eq!(flags.remove(flags.len() - 3), "--expander=grpc,priority,least-waste");
     assert_eq!(
         chart::without_us(vec![pod]),
-        [eks.cluster.get(&path).await["spec"]["template"].take()]
+        [eks.cluster.get(&deployment).await["spec"]["template"].take()]
     );
 
     eks.cluster.apply(&chart::render(&values));
@@ -211,15 +211,14 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
         "spot-m failed to launch",
         "handed over: raised spot-r",
         "raised base from 6 to 8",
-        "(3 times in",
+        "(3 times",
         "2 nodes of base joined",
         "fell back",
     ];
     for subject in ["--pod work-8".into(), format!("--node {node}")] {
         let told = eks.run(&format!("explain {subject}")).await;
-        assert!(
-            story.map(|step| told.find(step).unwrap_or_else(|| panic!("no {step:?}"))).is_sorted()
-        );
+        let places = story.map(|step| told.find(step));
+        assert!(places[0].is_some() && places.is_sorted(), "{told}");
     }
     assert_says(&eks.run("explain").await, &["handed over: raised base", "(3 times in a row)"]);
     assert_says(
@@ -249,7 +248,7 @@ async fn misconfigure(eks: &Eks, leader: &Sidecar) {
             leader.setup.path("config.yaml"),
             format!("polling: {{groups: 1s}}\ntiers:\n  - groups: {tier}\n"),
         )
-        .unwrap()
+        .unwrap();
     };
     let check = async || leader.exec(&["check", "config.yaml"]).await;
     edit("[spot-m, eks-spot-r-*]");

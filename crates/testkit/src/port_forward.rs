@@ -39,7 +39,6 @@ pub async fn serve(cluster: &ControlPlane, node: &str) -> Pods {
 /// Channel 0 is the data and 1 the errors. Each begins with the port's number.
 async fn forward(socket: TcpStream, pods: Pods) -> Option<()> {
     let mut uri = http::Uri::default();
-    #[expect(clippy::result_large_err, reason = "the library's type")]
     let accept = |request: &Request, mut response: Response| {
         uri = request.uri().clone();
         response

@@ -68,7 +68,7 @@ impl Generate {
                     theirs.map_err(|cause| anyhow!("can't use {}: {cause}", path.display()))?;
                 helm::values(&autoscaler, sidecar, &theirs)?
             }
-            None => patch(&autoscaler, sidecar)?,
+            None => patch(&autoscaler, &sidecar)?,
         };
         let name = autoscaler.deployment.name_any();
         writeln!(
@@ -81,7 +81,7 @@ impl Generate {
 }
 
 /// A strategic merge patch, and what to do with it.
-fn patch(autoscaler: &Autoscaler, sidecar: Sidecar) -> anyhow::Result<(String, Value)> {
+fn patch(autoscaler: &Autoscaler, sidecar: &Sidecar) -> anyhow::Result<(String, Value)> {
     let (name, namespace) =
         (autoscaler.deployment.name_any(), autoscaler.deployment.namespace().unwrap_or_default());
     let container = &autoscaler.container;

@@ -118,44 +118,7 @@ impl fmt::Display for EngineEvent {
                 doctor::balances_markets(spot, on_demand),
                 doctor::KEEP_MARKETS_APART
             ),
-            Self::Handover { failed, outcome } => {
-                let change = |Raise { group, from, to, redo, .. }: &Raise| {
-                    let why = match failed {
-                        Some(failed) if *redo => format!("{failed} was put back"),
-                        Some(failed) => format!("{failed} failed"),
-                        None => "new pods were held".to_owned(),
-                    };
-                    format!("{group} from {from} to {to}, as {why}")
-                };
-                let subject = failed.as_ref().map_or("held pods".to_owned(), ToString::to_string);
-                match outcome {
-                    HandoverOutcome::Raised(raise) => {
-                        write!(f, "handed over: raised {}", change(raise))
-                    }
-                    HandoverOutcome::NotLaunched(raise) => {
-                        write!(f, "could launch nothing to raise {}", change(raise))
-                    }
-                    HandoverOutcome::InDoubt(raise) => {
-                        write!(f, "got no answer to raising {}; reading will tell", change(raise))
-                    }
-                    HandoverOutcome::NotSent { raise, because } => {
-                        write!(f, "would have raised {}, but {because}", change(raise))
-                    }
-                    HandoverOutcome::Declined(reason) => {
-                        write!(f, "no hand-over for {subject}: {reason}")
-                    }
-                    HandoverOutcome::Withdrawn { from, to } => {
-                        let machines = counted((from - to) as usize, "failed Machine");
-                        write!(f, "withdrew {machines}: lowered {subject} from {from} to {to}")
-                    }
-                    HandoverOutcome::NotWithdrawn { because } => {
-                        write!(
-                            f,
-                            "would have withdrawn the failed Machines of {subject}, but {because}"
-                        )
-                    }
-                }
-            }
+            Self::Handover { failed, outcome } => write_handover(f, failed.as_ref(), outcome),
             Self::RaiseCancelled => {
                 f.write_str("dropped an unsent raise, as its pods were asked about again")
             }
@@ -174,6 +137,46 @@ impl fmt::Display for EngineEvent {
                 prefix(*dry_run),
                 counted(held.len(), "node")
             ),
+        }
+    }
+}
+
+fn write_handover(
+    f: &mut fmt::Formatter<'_>,
+    failed: Option<&GroupId>,
+    outcome: &HandoverOutcome,
+) -> fmt::Result {
+    let change = |Raise { group, from, to, redo, .. }: &Raise| {
+        let why = match failed {
+            Some(failed) if *redo => format!("{failed} was put back"),
+            Some(failed) => format!("{failed} failed"),
+            None => "new pods were held".to_owned(),
+        };
+        format!("{group} from {from} to {to}, as {why}")
+    };
+    let subject = failed.map_or("held pods".to_owned(), ToString::to_string);
+    match outcome {
+        HandoverOutcome::Raised(raise) => {
+            write!(f, "handed over: raised {}", change(raise))
+        }
+        HandoverOutcome::NotLaunched(raise) => {
+            write!(f, "could launch nothing to raise {}", change(raise))
+        }
+        HandoverOutcome::InDoubt(raise) => {
+            write!(f, "got no answer to raising {}; reading will tell", change(raise))
+        }
+        HandoverOutcome::NotSent { raise, because } => {
+            write!(f, "would have raised {}, but {because}", change(raise))
+        }
+        HandoverOutcome::Declined(reason) => {
+            write!(f, "no hand-over for {subject}: {reason}")
+        }
+        HandoverOutcome::Withdrawn { from, to } => {
+            let machines = counted((from - to) as usize, "failed Machine");
+            write!(f, "withdrew {machines}: lowered {subject} from {from} to {to}")
+        }
+        HandoverOutcome::NotWithdrawn { because } => {
+            write!(f, "would have withdrawn the failed Machines of {subject}, but {because}")
         }
     }
 }

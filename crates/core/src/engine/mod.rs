@@ -225,7 +225,7 @@ impl Engine {
         if after.observed {
             let agreed = after.picks.contains(&group);
             self.tally(|tally| {
-                *(if agreed { &mut tally.agreed } else { &mut tally.disagreed }) += 1.0
+                *(if agreed { &mut tally.agreed } else { &mut tally.disagreed }) += 1.0;
             });
         }
         self.events.push(EngineEvent::Raised { group, after });

@@ -17,12 +17,12 @@ impl Picker<'_> {
         let spot_share = spot / (spot + on_demand).max(f64::MIN_POSITIVE);
 
         let each = |market| -> Option<Vec<(f64, NodePrice)>> {
-            let priced = group.running.iter().map(|((instance_type, zone), count)| {
+            let parts = group.running.iter().map(|((instance_type, zone), count)| {
                 let pool =
                     Pool { market, instance_type: instance_type.clone(), zone: zone.clone() };
                 Some((f64::from(*count), pricer.machine_price(&pool)?))
             });
-            priced.collect::<Option<_>>().filter(|_| !group.running.is_empty())
+            parts.collect::<Option<_>>().filter(|_| !group.running.is_empty())
         };
         // As if all were bought this way.
         let all_in = |market| {

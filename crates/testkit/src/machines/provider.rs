@@ -82,13 +82,13 @@ impl Controllers {
                 machine["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
             match (self.launched.get(name), self.refusal(&group)) {
                 (Some(one), _) if !one.joined && one.at + self.boot <= Timestamp::now() => {
-                    self.join(cluster, name, &group).await
+                    self.join(cluster, name, &group).await;
                 }
                 (Some(_), _) => {}
                 _ if Timestamp::now() < created + self.launch => {}
                 (None, None) => self.start(cluster, name, &group).await,
                 (None, Some(text)) if self.failed.insert(name.into()) => {
-                    self.fail(cluster, name, text).await
+                    self.fail(cluster, name, text).await;
                 }
                 (None, Some(_)) => {}
             }
@@ -160,7 +160,9 @@ impl Controllers {
                     format!("failed to create AWSMachine instance: failed to run instance: {text}");
                 let mut conditions =
                     [unready("Ready", reason, steps), unready("InstanceReady", reason, &text)];
-                conditions.iter_mut().for_each(|one| one["severity"] = "Error".into());
+                for one in &mut conditions {
+                    one["severity"] = "Error".into();
+                }
                 platform
                     .change(cluster, kind, &status, json!({"status": {"conditions": conditions}}))
                     .await;

@@ -51,7 +51,7 @@ fn each_machine_is_billed_as_its_own_type_and_a_guess_is_marked() {
     ]);
     let running = |kind: &str, count| ((kind.into(), "a".into()), count);
     scene.launch("mix", 3).edit("mix", |group| {
-        group.running = [running("m5.large", 1), running("c5.large", 2)].into()
+        group.running = [running("m5.large", 1), running("c5.large", 2)].into();
     });
     let total = run(&mut scene, 60);
     // No on-demand c5.large is quoted.

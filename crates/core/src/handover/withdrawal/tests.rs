@@ -220,7 +220,7 @@ fn a_dry_run_a_pool_and_a_denied_write_are_told_and_then_read_less_often() {
                     &Step::Lower { to: 2 },
                     Err(CallOutcome::Denied),
                     scene.now,
-                )
+                );
             },
             "but the write permission is missing",
         ),
