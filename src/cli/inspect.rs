@@ -36,7 +36,7 @@ pub struct Inspect {
 
     /// Print the route's JSON instead
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 type Reply = (StatusCode, Bytes);
@@ -47,12 +47,15 @@ impl Inspect {
         route: &str,
         render: impl FnOnce(T, Timestamp) -> Vec<String>,
     ) -> anyhow::Result<()> {
-        let Some(page) = self.page(route).await? else { return Ok(()) };
-        Ok(print(&render(page, Timestamp::now()))?)
+        let page = self.page(route).await?;
+        if !self.json {
+            print(&render(page, Timestamp::now()))?;
+        }
+        Ok(())
     }
 
-    /// `None` if `--json` has had it printed.
-    pub async fn page<T: DeserializeOwned>(&self, route: &str) -> anyhow::Result<Option<T>> {
+    /// With `--json`, this prints it too.
+    pub async fn page<T: DeserializeOwned>(&self, route: &str) -> anyhow::Result<T> {
         let (status, body) = self.read(route).await?;
         if status == StatusCode::NOT_FOUND {
             bail!("the server has no route {route}: is it of an earlier release?");
@@ -62,7 +65,7 @@ impl Inspect {
         if self.json {
             writeln!(stdout(), "{}", escape_json(&String::from_utf8_lossy(&body)))?;
         }
-        Ok((!self.json).then_some(page))
+        Ok(page)
     }
 
     async fn read(&self, route: &str) -> anyhow::Result<Reply> {

@@ -159,7 +159,10 @@ fn drains(plan: &Plan) -> Vec<String> {
         plan.paused.iter().flat_map(|why| wrapped("", &format!("Drains are paused, as {why}."))),
     );
     if plan.standby {
-        lines.push("This process does not hold the lease, so it changes no node.".into());
+        lines.push(
+            "This replica does not hold the lease, so it leaves the nodes to the one that does."
+                .into(),
+        );
     }
     lines
 }

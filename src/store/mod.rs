@@ -106,6 +106,9 @@ impl Store {
     }
 
     fn report(&self, event: EngineEvent) {
+        if matches!(event, EngineEvent::Node { standby: true, .. }) {
+            return;
+        }
         self.metrics().count(&event);
         match &event {
             EngineEvent::Failed { group, failure, .. } => {

@@ -293,7 +293,7 @@ async fn settle_the_bill(eks: &Eks) {
         &fs::read_to_string(eks.laptop.path("report.html")).unwrap(),
         &["<td>spot-m</td>", "<svg"],
     );
-    eks.run("report").await;
+    eks.run("report --json --html report.html").await;
 }
 
 async fn leave(eks: &Eks, last: Sidecar) {

@@ -30,22 +30,23 @@ pub struct ReportFlags {
     csv: bool,
 
     /// Also write one page with plots, which needs no other file
-    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
 
 impl ReportFlags {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Some(report): Option<Report> = self.server.page("/v1/report").await? else {
-            return Ok(());
-        };
+        let report: Report = self.server.page("/v1/report").await?;
         anyhow::ensure!(
-            report.from.is_some(),
+            report.from.is_some() || self.server.json && self.html.is_none(),
             "there is nothing to report until the groups have been read: see `status`"
         );
         if let Some(path) = &self.html {
             std::fs::write(path, page::draw(&report)?)
                 .with_context(|| format!("can't write {}", path.display()))?;
+        }
+        if self.server.json {
+            return Ok(());
         }
         if self.csv {
             return csv(&report);

@@ -33,8 +33,6 @@ pub(super) struct Accounts {
     /// How much of its tally the cluster has, and has been given to store.
     stored: Tally,
     offered: Tally,
-    /// The groups that were in an outage at the last entry.
-    out: Option<BTreeSet<GroupId>>,
     /// The last reply whose failure was counted as avoidable.
     blamed: Option<Timestamp>,
 }
@@ -81,9 +79,7 @@ impl Engine {
             )
         };
         let out: BTreeSet<_> = groups.keys().filter(is_out).cloned().collect();
-        // An outage that is under way at our start was counted by the process before.
-        let is_first = self.state.ledger.period.is_none();
-        let began = |id| self.accounts.out.as_ref().map_or(is_first, |before| !before.contains(id));
+        let began = |id| !self.state.ledger.out.contains(id);
 
         let active =
             groups.iter().filter(|(id, tracked)| tracked.group.size.live > 0 || out.contains(id));
@@ -112,7 +108,7 @@ impl Engine {
             (id.clone(), usage)
         });
         let usage = usage.collect();
-        self.accounts.out = Some(out);
+        self.state.ledger.out = out;
         usage
     }
 

@@ -285,10 +285,17 @@ pub fn writes(picker: Picker<'_>) -> Vec<Finding> {
     let (direct, by_size): (Vec<_>, Vec<_>) =
         picker.state.groups.values().partition(|tracked| picker.launches_directly(tracked));
     let names = |groups: &[&GroupState]| {
+        if groups.len() == picker.state.groups.len() {
+            return "every group".to_owned();
+        }
         groups.iter().map(|tracked| tracked.group.id.to_string()).collect::<Vec<_>>().join(", ")
     };
-    let direct = (!direct.is_empty()).then(|| check.ok(format!(
-"with autoscaling:LaunchInstances and ec2:CreateFleet, machines are launched directly in {}, if zones stay even", names(&direct))));
+    let direct = (!direct.is_empty()).then(|| {
+        let (calls, groups) = ("autoscaling:LaunchInstances and ec2:CreateFleet", names(&direct));
+        check.ok(format!(
+            "with {calls}, machines are launched directly in {groups}, if zones stay even"
+        ))
+    });
     let by_size =
         (!by_size.is_empty()).then(|| check.ok(format!("the size is set for {}", names(&by_size))));
     let untried = check.warning(

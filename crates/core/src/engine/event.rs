@@ -60,6 +60,8 @@ pub enum EngineEvent {
         name: NodeName,
         entry: NodeSummary,
         dry_run: bool,
+        /// Another process acts on the node, and logs this.
+        standby: bool,
     },
     Paused(DrainPause),
     Holding(Floor),
@@ -126,7 +128,7 @@ impl fmt::Display for EngineEvent {
             Self::LostYoungNode(group) => {
                 write!(f, "{group} lost a young node to the cloud")
             }
-            Self::Node { name, entry, dry_run } => {
+            Self::Node { name, entry, dry_run, .. } => {
                 let (reason, state) = (entry.reason, <&str>::from(&entry.state));
                 write!(f, "{}{name} ({reason}, {state}): {entry}", prefix(*dry_run))
             }

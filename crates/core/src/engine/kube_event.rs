@@ -47,7 +47,7 @@ impl EngineEvent {
                 ("Withdrawn", false, group.to_string())
             }
             Self::Recovered(group) => ("Recovered", false, group.to_string()),
-            Self::Node { name, entry, dry_run: false } => match entry.state {
+            Self::Node { name, entry, dry_run: false, .. } => match entry.state {
                 DrainState::Draining(Phase::Reserving) => ("Reserving", false, name.to_string()),
                 DrainState::Draining(Phase::Evicting) => ("Draining", false, name.to_string()),
                 DrainState::Draining(Phase::Emptied) => ("Drained", false, name.to_string()),

@@ -308,21 +308,31 @@ impl Engine {
                     self.spot_failed(&group, &pods, now);
                 }
 
-                Consequence::Filled { group, pods, raised_at, machines, fell_back, adopted } => {
-                    let waited = self.count_joined(&group, &pods, &machines, raised_at, now);
+                Consequence::Filled {
+                    group,
+                    pods,
+                    raised_at,
+                    machines,
+                    fell_back,
+                    ours,
+                    adopted,
+                } => {
+                    // Every replica follows a raise of ours, and the one that made it may be gone.
+                    let role = self.leadership.as_ref().filter(|_| ours);
+                    let tells = role.map_or(!adopted, |role| *role == Leadership::Leader);
+                    let waited =
+                        tells.then(|| self.count_joined(&group, &pods, &machines, raised_at, now));
                     self.filled(&group, &pods, raised_at);
                     let fallbacks = if fell_back { machines.clone() } else { Vec::new() };
                     self.state.fallbacks.add(&group, fallbacks.clone());
-                    // Another process's raise, which we only held for, is that one's to tell of.
-                    if !adopted {
-                        self.events.push(EngineEvent::Joined {
-                            group: group.clone(),
-                            machines,
-                            pods,
-                            waited,
-                        });
-                    }
-                    if !adopted && !fallbacks.is_empty() {
+                    let Some(waited) = waited else { continue };
+                    self.events.push(EngineEvent::Joined {
+                        group: group.clone(),
+                        machines,
+                        pods,
+                        waited,
+                    });
+                    if !fallbacks.is_empty() {
                         self.tally(|tally| tally.fallback_nodes += fallbacks.len() as f64);
                         self.events.push(EngineEvent::FellBack { group, machines: fallbacks });
                     }

@@ -114,21 +114,28 @@ impl Engine {
         self.rebalance = None;
     }
 
-    /// Tells of what has changed since the plan before, unless another process does.
+    /// Tells of what has changed since the plan before. Where another process acts, that one does,
+    /// and only the nodes' stories are kept here.
     pub fn planned(&mut self, summary: PlanSummary, standby: bool) {
         let summary = Arc::new(summary);
         let earlier =
             self.rebalance.replace(RebalanceStatus { summary: Arc::clone(&summary), standby });
-        if standby {
-            return;
-        }
-        let earlier = earlier.filter(|one| !one.standby && one.summary.dry_run == summary.dry_run);
+        let earlier = earlier
+            .filter(|one| (standby || !one.standby) && one.summary.dry_run == summary.dry_run);
         let earlier = earlier.map(|one| one.summary).unwrap_or_default();
         for (name, entry) in &summary.nodes {
             if earlier.nodes.get(name).is_none_or(|earlier| !entry.repeats(earlier)) {
                 let (name, entry) = (name.clone(), entry.clone());
-                self.events.push(EngineEvent::Node { name, entry, dry_run: summary.dry_run });
+                self.events.push(EngineEvent::Node {
+                    name,
+                    entry,
+                    dry_run: summary.dry_run,
+                    standby,
+                });
             }
+        }
+        if standby {
+            return;
         }
         let paused =
             summary.pause.clone().filter(|_| earlier.pause.is_none() && !summary.nodes.is_empty());

@@ -1,6 +1,6 @@
 //! What the fleet has cost, and what has happened to its scale-ups, since we first ran.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub struct Ledger {
     pub groups: BTreeMap<GroupId, Usage>,
     /// Oldest first. Neighbours are merged as the period grows.
     pub slices: Vec<Slice>,
+    /// The groups that were in an outage at the last entry, so that each outage counts once.
+    pub out: BTreeSet<GroupId>,
     pub tally: Tally,
     /// In shadow, the machines that cluster-autoscaler bought against our pick, each with the
     /// fraction of its price that our pick would have saved. That is negative if ours was dearer.
@@ -103,6 +105,7 @@ impl Ledger {
     pub fn append(&mut self, later: &Self) {
         if let Some(period) = later.period.clone() {
             self.extend(period, &later.groups, &later.slices);
+            self.out.clone_from(&later.out);
         }
     }
 

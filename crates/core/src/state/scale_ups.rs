@@ -44,6 +44,8 @@ pub enum Consequence {
         raised_at: Timestamp,
         machines: Vec<InstanceId>,
         fell_back: bool,
+        /// Hand-over raised it, in this process or, if it is adopted, in another.
+        ours: bool,
         adopted: bool,
     },
 }
@@ -224,6 +226,7 @@ impl ScaleUps {
                             raised_at: attempt.at,
                             machines: came.take(attempt.nodes as usize).cloned().collect(),
                             fell_back: scale_up.spot_failed && !attempt.spot,
+                            ours: attempt.ours.is_some(),
                             adopted: scale_up.adopted,
                         });
                     }
