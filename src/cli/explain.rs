@@ -38,7 +38,8 @@ impl Explain {
     pub async fn run(self) -> anyhow::Result<()> {
         let (route, unknown) = match (self.pod, self.node) {
             (Some(pod), _) => {
-                let pod = if pod.contains('/') { pod } else { format!("default/{pod}") };
+                let pod = pod.trim_start_matches("pod/");
+                let pod = if pod.contains('/') { pod.to_owned() } else { format!("default/{pod}") };
                 let why = "It may have had a node already, fit no group, or come before this process started";
                 (
                     format!("/v1/pods/{pod}"),

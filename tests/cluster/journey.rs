@@ -222,7 +222,7 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     }
     assert_says(&eks.run("explain").await, &["handed over: raised base", "(3 times in a row)"]);
     assert_says(
-        &eks.run("explain --pod web-0").await,
+        &eks.run("explain --pod pod/web-0").await,
         &["has not asked us about the pod default/web-0"],
     );
     assert_says(&eks.run("status").await, &["Mode: picking Hand-over: on"]);
