@@ -19,6 +19,7 @@ pub struct CloudSource<'a> {
     pub specs: &'a [String],
     pub queue: Option<String>,
     /// On AWS, in place of the environment's.
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
     pub region: Option<String>,
     pub machines: &'a MachineFlags,
     pub cluster: Option<ClusterSource>,

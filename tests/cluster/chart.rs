@@ -22,9 +22,10 @@ pub fn render(ours: &str) -> Vec<Value> {
         ));
     }
     let mut objects = manifests::file("tests/fixtures/installed.yaml");
-    let ours = ours.replace("{{ .Release.Namespace }}", "kube-system");
-    let ours = ours.replace(r#"{{ include "cluster-autoscaler.serviceAccountName" . }}"#, NAME);
-    let Some(values) = manifests::objects(&ours).pop() else { return objects };
+    let Some(values) = manifests::objects(ours).pop() else { return objects };
+    let json = values.to_string().replace("{{ .Release.Namespace }}", "kube-system");
+    let json = json.replace(r#"{{ include \"cluster-autoscaler.serviceAccountName\" . }}"#, NAME);
+    let values: Value = serde_json::from_str(&json).unwrap();
     let pod = &mut objects[0]["spec"]["template"]["spec"];
     let command = pod["containers"][0]["command"].as_array_mut().unwrap();
     for (flag, value) in values["extraArgs"].as_object().unwrap() {

@@ -93,7 +93,6 @@ async fn install(eks: &Eks) -> String {
     fs::copy(manifests::path(chart::VALUES), eks.laptop.path("yours.yaml")).unwrap();
     let generate = "generate --image registry.example/spot-expander:0.1.0 --values yours.yaml";
     let values = eks.stdout(generate).await;
-    println!("{values}");
     assert_says(
         &values,
         &[
