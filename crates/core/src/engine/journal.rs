@@ -22,8 +22,10 @@ const MAX_REASONS: usize = 6;
 pub struct Journal {
     /// Oldest first.
     entries: VecDeque<Entry>,
-    /// The name of each pod that is still waiting.
+    /// The name of each pod that is still waiting, and of some that no longer are.
     names: HashMap<PodKey, PodKey>,
+    /// How many were waiting when the others were last forgotten.
+    waiting: usize,
     /// Those of the request that is being answered.
     asked: Vec<PodKey>,
     nodes: BTreeMap<InstanceId, NodeName>,
@@ -64,8 +66,11 @@ pub enum Subject<'a> {
 impl Journal {
     /// Before the engine answers for them.
     pub fn name_pods(&mut self, mut names: Vec<(PodKey, PodKey)>, engine: &Engine) {
-        self.names.retain(|pod, _| engine.state.waits.of(*pod).is_some());
-
+        // Only when that may halve them, so that a small request stays cheap beside many waiting pods.
+        if self.names.len() >= 2 * self.waiting {
+            self.names.retain(|pod, _| engine.state.waits.of(*pod).is_some());
+            self.waiting = self.names.len();
+        }
         names.truncate(MAX_PODS / 4);
         self.asked = names.iter().map(|(pod, _)| *pod).collect();
         self.names.extend(names);
