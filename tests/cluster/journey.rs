@@ -200,6 +200,7 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     leader.until_logged(&format!("handed over: raised {} from 6 to 8", id("base"))).await;
     for _ in 0..3 {
         assert_eq!(leader.ask(&request).await, [""; 0]);
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
     eks.until_logged(leader, "fell back to 2").await;
 
@@ -210,7 +211,7 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
         "spot-m failed to launch",
         "handed over: raised spot-r",
         "raised base from 6 to 8",
-        "(3 times",
+        "(3 times in",
         "2 nodes of base joined",
         "fell back",
     ];
@@ -220,10 +221,12 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
         assert!(places[0].is_some() && places.is_sorted(), "{told}");
     }
     assert_says(&eks.run("explain").await, &["handed over: raised base", "(3 times in a row)"]);
-    assert_says(
-        &eks.run("explain --pod pod/web-0").await,
-        &["has not asked us about the pod default/web-0"],
-    );
+    for pod in ["web-0", "pod/web-0"] {
+        assert_says(
+            &eks.run(&format!("explain --pod {pod}")).await,
+            &["has not asked us about the pod default/web-0"],
+        );
+    }
     assert_says(&eks.run("status").await, &["Mode: picking Hand-over: on"]);
 
     eks.cluster.until_event("Fallback: bought on demand").await;
@@ -292,7 +295,10 @@ async fn settle_the_bill(eks: &Eks) {
         &fs::read_to_string(eks.laptop.path("report.html")).unwrap(),
         &["<td>spot-m</td>", "<svg"],
     );
-    eks.run("report --json --html report.html").await;
+    eks.run("report").await;
+    let json = eks.stdout("report --json --html both.html").await;
+    assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["from"], report["from"]);
+    assert_says(&fs::read_to_string(eks.laptop.path("both.html")).unwrap(), &["<td>spot-m</td>"]);
 }
 
 async fn leave(eks: &Eks, last: Sidecar) {
