@@ -9,6 +9,7 @@ use crate::cloud;
 use crate::cloud::Cloud;
 use crate::cloud::machines::{Flavour, Machines};
 use crate::config::{CloudName, ClusterFlags, KubectlFlags, MachineFlags, ServeFlags};
+use crate::controllers::reload::{ConfigFile, ConfigMap};
 use crate::kube::{Cluster, ClusterSource};
 use crate::store::CertificateSource;
 use crate::telemetry::ApiHealth;
@@ -105,6 +106,24 @@ pub async fn cluster(
         }
         cluster => cluster.map(Some),
     }
+}
+
+pub async fn config_file(
+    flags: &ServeFlags,
+    cluster: Option<&Cluster>,
+    health: &Arc<ApiHealth>,
+) -> Option<ConfigFile> {
+    let map = async {
+        let name = flags.config_map.clone()?;
+        // It is beside our pod, and the nodes may join another cluster than that.
+        let cluster = if is_in_cluster() {
+            Cluster::connect(&ClusterSource::InCluster, None, Arc::clone(health)).await.ok()?
+        } else {
+            cluster?.clone()
+        };
+        Some(ConfigMap { cluster, name })
+    };
+    Some(ConfigFile::open(flags.config.clone()?, map.await).await)
 }
 
 pub fn is_in_cluster() -> bool {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use anyhow::ensure;
 use clap::Args;
 use spot_expander_core::doctor;
-use spot_expander_core::doctor::tuning::{self, Mode};
+use spot_expander_core::doctor::tuning;
 use spot_expander_core::doctor::{Check, Endpoint, Finding, Level};
 use spot_expander_core::engine::Engine;
 use spot_expander_core::model::{AutoscalerInfo, CommandLine, counted, escape_json, sanitize};
-use spot_expander_core::settings::{HandoverMode, Settings, WriteMode};
+use spot_expander_core::settings::{HandoverMode, Mode, Settings, WriteMode};
 use tracing::Level as LogLevel;
 
 use super::layout::wrapped;
@@ -19,10 +19,10 @@ use super::trial_launch;
 use crate::app::connect;
 use crate::clock;
 use crate::cloud::Cloud;
-use crate::config;
-use crate::config::{LogFlags, LogFormat, ServeFlags, Switches};
+use crate::config::{LogFlags, LogFormat, ServeFlags};
+use crate::controllers::reload::ConfigFile;
 use crate::controllers::{Poller, autoscaler, groups};
-use crate::kube::{Access, Cluster, PlaceholderImage, SharedMap};
+use crate::kube::{Access, CONFIG_MAP_READ, Cluster, PlaceholderImage, SharedMap};
 use crate::store::{CertificateSource, StateFile, Store};
 use crate::telemetry::start_logging;
 
@@ -152,16 +152,20 @@ fn needed_for_nodes(settings: &Settings) -> Vec<(Access, &'static str)> {
 impl Examination<'_> {
     async fn run(mut self) -> Vec<Finding> {
         let flags = self.flags;
-        let settings = self.set_up(config::load(flags.config.as_deref())).unwrap_or_default();
-        let switches = self.set_up(flags.switches()).unwrap_or(Switches::UNCONFIGURED);
+        let cluster = connect::cluster(flags, &self.store.health).await;
+        let cluster = self.set_up(cluster).flatten();
+        let file = connect::config_file(flags, cluster.as_ref(), &self.store.health).await;
+        let settings = file.as_ref().map_or(Ok(Settings::default()), ConfigFile::settings);
+        let settings = self.set_up(settings).unwrap_or_default();
+        self.mode(&settings);
+        let unconfigured = Settings { writes: WriteMode::Unconfigured, ..settings.clone() };
+        let settings = self.set_up(flags.switches().over(settings)).unwrap_or(unconfigured);
         self.store.update(|engine| {
-            engine.configure(switches.over(settings));
+            engine.configure(settings);
             let (provider, release) = (flags.cloud.provider(), flags.autoscaler_version);
             engine.assume_autoscaler(AutoscalerInfo { provider, release, ..Default::default() });
         });
         let handover = self.store.read(|engine| engine.settings().handover_mode());
-        let cluster = connect::cluster(flags, &self.store.health).await;
-        let cluster = self.set_up(cluster).flatten();
         let line = match cluster.as_ref().zip(flags.autoscaler_pod()) {
             Some((cluster, pod)) => autoscaler::read_pod(cluster, &self.store, &pod).await,
             None => None,
@@ -202,6 +206,24 @@ impl Examination<'_> {
         self.findings
     }
 
+    fn mode(&mut self, settings: &Settings) {
+        let check = Check("config");
+        if let Some(mode) = settings.mode.filter(|mode| *mode != Mode::Shadow)
+            && self.flags.switches().writes.is_read_only()
+        {
+            self.findings.push(check.warning(
+                format!("the file has `mode: {mode}`, but --observe keeps us in shadow"),
+                "remove that flag, or SPOT_EXPANDER_OBSERVE",
+            ));
+        }
+        if self.store.health.has_forgone(CONFIG_MAP_READ) {
+            self.findings.push(check.warning(
+                "may not get the config map of --config-map, so a new mode waits for the kubelet",
+                "add it to our role",
+            ));
+        }
+    }
+
     fn set_up<T>(&mut self, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
         let fix = "mend that; until then `serve` won't start, or with --fail-open won't pick";
         let report = |error: anyhow::Error| {
@@ -232,7 +254,8 @@ impl Examination<'_> {
             None => self.store.update(|engine| engine.infer_groups(&named, clock::now())),
         }
 
-        let of_cloud = |action: &str| !["pods:get", "configmaps:get"].contains(&action);
+        let of_cloud =
+            |action: &str| !["pods:get", "configmaps:get", CONFIG_MAP_READ].contains(&action);
         let working = self.store.health.working().into_iter().filter(|action| of_cloud(action));
         self.findings.extend(working.map(|action| check.ok(action)));
         for problem in
@@ -371,11 +394,10 @@ impl Examination<'_> {
         self.findings.extend(doctor::wiring(line, &ours));
         let release = self.store.read(|engine| engine.state().autoscaler().release);
         self.findings.push(doctor::release(release));
-        let mode = match self.store.read(|engine| engine.settings().writes) {
-            WriteMode::Live if self.flags.handover => Mode::Handover,
-            WriteMode::Live => Mode::Pick,
+        let mode = self.store.read(|engine| match engine.settings().writes {
+            WriteMode::Live => self.flags.switches().mode(engine.settings()),
             WriteMode::Observe | WriteMode::Unconfigured => Mode::Shadow,
-        };
+        });
         self.findings.extend(tuning::findings(line, release, mode));
         let longest_boot =
             StateFile::peek(&self.flags.state.dir).and_then(|state| state.boots().longest());

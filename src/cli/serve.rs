@@ -5,17 +5,16 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::Args;
 use spot_expander_core::model::AutoscalerInfo;
-use spot_expander_core::settings::Settings;
+use spot_expander_core::settings::{Mode, Settings, WriteMode};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{error, info};
 
-use crate::app::{Grpc, Parts, Sidecar, connect};
-use crate::config::{LogFlags, LogFormat, ServeFlags, Switches};
+use crate::app::{self, Grpc, Parts, Sidecar, connect};
+use crate::config::{LogFlags, LogFormat, ServeFlags};
 use crate::controllers::publish::Publisher;
-use crate::controllers::reload;
+use crate::controllers::reload::ConfigFile;
 use crate::store::Store;
 use crate::telemetry::start_logging;
-use crate::{app, config};
 
 #[derive(Debug, Args)]
 pub struct Serve {
@@ -47,20 +46,32 @@ impl Serve {
     async fn start(&self) -> anyhow::Result<Sidecar> {
         let flags = &self.flags;
         let store = app::open_store(&flags.state.dir, Settings::default())?;
-        let settings = self.tolerate("file", config::load(flags.config.as_deref()), &store)?;
-        let switches = self.tolerate("flags", flags.switches(), &store)?;
         let cluster =
             self.tolerate("cluster", connect::cluster(flags, &store.health).await, &store)?;
+        let reachable = cluster.as_ref().and_then(Option::as_ref);
+        let file = connect::config_file(flags, reachable, &store.health).await;
+        let settings = file.as_ref().map_or(Ok(Settings::default()), ConfigFile::settings);
+        let settings = self.tolerate("file", settings, &store)?;
         let cloud =
             self.tolerate("cloud", connect::cloud(flags.into(), &store.health).await, &store)?;
 
-        let connected = cloud.is_some() && cluster.is_some();
-        let switches = switches.filter(|_| connected).unwrap_or(Switches::UNCONFIGURED);
-        if flags.handover && flags.cloud.handover(flags.publishing.publish).is_none() {
+        let mut switches = flags.switches();
+        let mode = settings.as_ref().map(|settings| switches.mode(settings));
+        if mode == Some(Mode::Handover) && flags.cloud.handover(flags.publishing.publish).is_none()
+        {
             info!(
-                "--handover changes nothing here, so cluster-autoscaler's own settings set the pace: see `doctor`"
+                "hand-over changes nothing here, so cluster-autoscaler's own settings set the pace: see `doctor`"
             );
         }
+        if cloud.is_none() || cluster.is_none() {
+            switches = switches.unconfigured();
+        }
+        let part =
+            if settings.as_ref().is_some_and(|it| it.mode.is_some()) { "file" } else { "flags" };
+        let settings = match settings {
+            Some(settings) => self.tolerate(part, switches.over(settings), &store)?,
+            None => None,
+        };
         let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
         store.update(|engine| {
             engine.assume_autoscaler(AutoscalerInfo {
@@ -69,10 +80,8 @@ impl Serve {
                 never_asks,
                 ..Default::default()
             });
-            engine.configure(match settings {
-                Some(settings) => switches.over(settings),
-                None => Switches::UNCONFIGURED.over(Settings::default()),
-            });
+            let unconfigured = Settings { writes: WriteMode::Unconfigured, ..Settings::default() };
+            engine.configure(settings.unwrap_or(unconfigured));
         });
         let (cloud, cluster) = (cloud.flatten(), cluster.flatten());
         let grpc = Grpc {
@@ -98,8 +107,8 @@ impl Serve {
                 Publisher { cluster, store: Arc::clone(&store), take_over, keep_tiers }.run(),
             );
         }
-        if let Some(path) = flags.config.clone() {
-            sidecar.spawn(reload::run(path, switches, store));
+        if let Some(file) = file {
+            sidecar.spawn(file.follow(switches, store));
         }
         Ok(sidecar)
     }

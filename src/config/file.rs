@@ -6,7 +6,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 use spot_expander_core::model::{FailureClass, Timing, brief, sanitize};
-use spot_expander_core::settings::Settings;
+use spot_expander_core::settings::{Mode, Settings};
 
 use super::nodes::{DecayKeys, RebalanceKeys, decay_sets};
 use super::ranking::{CommitmentKeys, OverrideKeys, PriceKeys, SpreadKeys, TierKeys, commitments};
@@ -24,6 +24,7 @@ pub struct ConfigError {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Root {
+    mode: Option<Mode>,
     #[serde(with = "OrEmpty")]
     backoff: BackoffKeys,
     #[serde(with = "OrEmpty")]
@@ -121,7 +122,7 @@ fn parse(text: &str) -> Result<Settings, String> {
     let root = yaml::parse::<Option<Root>>(text)?.unwrap_or_default();
     let Root { backoff, budget, prices, polling, handover, .. } = root;
     let launch_timeout = root.launch_timeout.map(|span| span.0);
-    let mut settings = Settings { launch_timeout, ..Settings::default() };
+    let mut settings = Settings { mode: root.mode, launch_timeout, ..Settings::default() };
     for (setting, span) in [
         (&mut settings.half_life, backoff.half_life),
         (&mut settings.forget_after, backoff.forget_after),
@@ -243,6 +244,7 @@ mod tests {
     fn a_mistake_is_refused_with_its_line_and_the_fix() {
         for (text, line, fix) in [
             ("budget:\n  atempts: 2", 2, "attempts"),
+            ("\nmode: live", 2, "shadow, pick, handover"),
             ("budget:\n  attempts: 0", 2, "1 or more"),
             ("budget:\n  attempts: two", 2, "1 or more"),
             ("\nlaunchTimeout: 300", 2, "such as 90s"),

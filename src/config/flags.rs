@@ -8,7 +8,8 @@ use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use spot_expander_core::model::{CommandLine, PodName, Provider, Release};
-use spot_expander_core::settings::{Settings, WriteMode};
+use spot_expander_core::settings::{HandoverMode, Mode, Settings, WriteMode};
+use strum::VariantNames;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum CloudName {
@@ -43,7 +44,7 @@ impl CloudName {
         }
     }
 
-    /// How `--handover` fails over here, if it can.
+    /// How hand-over fails over here, if it can.
     pub fn handover(self, publishing: bool) -> Option<Handover> {
         match self {
             Self::Aws if !publishing => Some(Handover::Launching),
@@ -160,6 +161,16 @@ pub struct ServeFlags {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
+    /// The config map that --config is mounted from. Its edits then count at once, and not only
+    /// when the kubelet has copied them
+    #[arg(long, value_name = "NAME", requires = "config")]
+    pub config_map: Option<String>,
+
+    /// The mode while the config file names none
+    #[arg(long, value_name = "MODE", default_value = "pick",
+        value_parser = PossibleValuesParser::new(Mode::VARIANTS).try_map(|name| name.parse::<Mode>()))]
+    default_mode: Mode,
+
     /// Which groups to read ahead of requests, in cluster-autoscaler's syntax; may be repeated
     /// [default on AWS: asg:tag=k8s.io/cluster-autoscaler/enabled]
     #[arg(long, value_name = "SPEC")]
@@ -180,21 +191,22 @@ pub struct ServeFlags {
     #[arg(long, conflicts_with = "kubeconfig")]
     pub no_cluster: bool,
 
-    /// On AWS, launch each scale-up's first machine to find a group that has capacity; on Gardener
-    /// and Cluster API, take failed Machines back. This writes to the cloud
+    /// The same as --default-mode handover. On AWS, that launches each scale-up's first machine to
+    /// find a group that has capacity; on Gardener and Cluster API, it takes failed Machines back
     #[arg(long)]
-    pub handover: bool,
+    handover: bool,
 
-    /// Allow --handover on a --listen address that others can reach. They can then buy nodes
+    /// Allow hand-over on a --listen address that others can reach. They can then buy nodes
     #[arg(long)]
     allow_remote_handover: bool,
 
-    /// Change nothing: return every option, and log what would have been picked or launched
+    /// Stay in shadow, whatever the config file says: change nothing, return every option, and log
+    /// what would have been picked or launched
     #[arg(long)]
     observe: bool,
 
-    /// Keep the report's totals, and which nodes are fallbacks, in the config map
-    /// spot-expander-ledger. That is written with --observe too
+    /// Keep the report, the last week's incidents and the pools' records in the config maps
+    /// spot-expander-ledger and spot-expander-record. Those are written in shadow too
     #[arg(long)]
     pub keep_ledger: bool,
 
@@ -219,38 +231,61 @@ pub struct ServeFlags {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "--handover on {0} would let anyone who can reach it buy nodes, since cluster-autoscaler sends \
+    "hand-over on {0} would let anyone who can reach it buy nodes, since cluster-autoscaler sends \
      no client certificate: listen on loopback, or restrict access and add --allow-remote-handover"
 )]
 pub struct ExposedHandover(SocketAddr);
 
-/// The settings that come from flags, and so outlast a reload of the file.
+/// What the flags say of the mode, which outlasts a reload of the file.
 #[derive(Clone, Copy, Debug)]
 pub struct Switches {
+    /// Anything but `Live` holds in every mode.
     pub writes: WriteMode,
-    pub handover: Option<Handover>,
+    default_mode: Mode,
+    handover: Option<Handover>,
+    /// Our gRPC address, if others can reach it and may not buy nodes.
+    exposed: Option<SocketAddr>,
 }
 
 impl Switches {
-    pub const UNCONFIGURED: Self = Self { writes: WriteMode::Unconfigured, handover: None };
+    #[must_use]
+    pub fn unconfigured(self) -> Self {
+        Self { writes: WriteMode::Unconfigured, ..self }
+    }
 
-    pub fn over(self, mut settings: Settings) -> Settings {
-        settings.writes = self.writes;
-        settings.handover.enabled = self.handover == Some(Handover::Launching);
-        settings.handover.withdraws = self.handover == Some(Handover::Withdrawing);
-        settings
+    pub fn mode(self, settings: &Settings) -> Mode {
+        settings.mode.unwrap_or(self.default_mode)
+    }
+
+    pub fn over(self, mut settings: Settings) -> Result<Settings, ExposedHandover> {
+        let mode = self.mode(&settings);
+        settings.writes = match self.writes {
+            WriteMode::Live if mode == Mode::Shadow => WriteMode::Observe,
+            writes => writes,
+        };
+        // In shadow, it is a dry run.
+        let wanted = if mode == Mode::Shadow { self.default_mode } else { mode };
+        let handover = self.handover.filter(|_| wanted == Mode::Handover);
+        settings.handover.enabled = handover == Some(Handover::Launching);
+        settings.handover.withdraws = handover == Some(Handover::Withdrawing);
+        match self.exposed {
+            Some(address) if settings.handover_mode() == HandoverMode::On => {
+                Err(ExposedHandover(address))
+            }
+            _ => Ok(settings),
+        }
     }
 }
 
 impl ServeFlags {
-    pub fn switches(&self) -> Result<Switches, ExposedHandover> {
-        let exposed = !self.listen.ip().is_loopback() && !self.allow_remote_handover;
-        let writes = if self.observe { WriteMode::Observe } else { WriteMode::Live };
-        let handover = self.cloud.handover(self.publishing.publish).filter(|_| self.handover);
-        if handover == Some(Handover::Launching) && exposed && !self.observe {
-            return Err(ExposedHandover(self.listen));
+    pub fn switches(&self) -> Switches {
+        let is_exposed = !self.listen.ip().is_loopback() && !self.allow_remote_handover;
+        Switches {
+            writes: if self.observe { WriteMode::Observe } else { WriteMode::Live },
+            default_mode: if self.handover { Mode::Handover } else { self.default_mode },
+            handover: self.cloud.handover(self.publishing.publish),
+            exposed: is_exposed.then_some(self.listen),
         }
-        Ok(Switches { writes, handover })
     }
 
     /// As a sidecar we share its pod, whose name is our host name.
@@ -278,4 +313,38 @@ pub struct LogFlags {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: ServeFlags,
+    }
+
+    #[test]
+    fn the_files_mode_decides_but_never_ends_observe_or_exposes_hand_over() {
+        for (flags, mode, expected) in [
+            ("", None, "Live Off"),
+            ("--default-mode shadow", None, "Observe Off"),
+            ("--default-mode shadow", Some(Mode::Handover), "Live On"),
+            ("--handover", None, "Live On"),
+            ("--handover", Some(Mode::Pick), "Live Off"),
+            ("--handover", Some(Mode::Shadow), "Observe DryRun"),
+            ("--observe", Some(Mode::Pick), "Observe Off"),
+            ("--observe", Some(Mode::Handover), "Observe DryRun"),
+            ("--listen 0.0.0.0:7000", Some(Mode::Handover), "refused"),
+            ("--listen 0.0.0.0:7000 --handover", Some(Mode::Shadow), "Observe DryRun"),
+        ] {
+            let line = Line::parse_from(format!("serve --cloud aws {flags}").split_whitespace());
+            let settings = line.flags.switches().over(Settings { mode, ..Settings::default() });
+            let outcome = settings.map(|it| format!("{:?} {:?}", it.writes, it.handover_mode()));
+            assert_eq!(outcome.unwrap_or("refused".into()), expected, "{flags} {mode:?}");
+        }
+    }
 }

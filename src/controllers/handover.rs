@@ -58,10 +58,11 @@ pub async fn read(poller: &Poller, cluster: Option<&Cluster>, groups: &[GroupId]
 }
 
 async fn launch(permit: LaunchPermit, Poller { cloud, store, limiter, .. }: &Poller) {
-    let mut unanswered = Some(permit);
+    // Asking again after a stop buys nothing more, and tells whether a machine came.
+    let (mut unanswered, writes) = (Some(permit), store.permit());
     while let Some(permit) = unanswered {
         let pause = sleep(ASK_AGAIN_AFTER);
-        let answer = match store.permit().and_then(|writes| cloud.launcher(writes)) {
+        let answer = match writes.and_then(|writes| cloud.launcher(writes)) {
             Some(launcher) => {
                 limiter.heed(launcher.launch(&permit).await).map_err(|error| error.outcome)
             }

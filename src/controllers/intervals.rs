@@ -5,6 +5,8 @@ use std::time::Duration;
 
 /// A look at our own memory or disk costs no call, so only the delay that an operator notices counts.
 pub const LOCAL: Duration = Duration::from_secs(1);
+/// A new mode is the emergency stop, so it must not wait long.
+pub const CONFIG_MAP: Duration = Duration::from_secs(2);
 /// Checking selectors compares each with every group, and only a warning waits for it.
 pub const SELECTORS: Duration = Duration::from_secs(5);
 /// A standby takes over the interruption queue this fast, as a notice leaves only two minutes.

@@ -7,7 +7,7 @@ use spot_expander_core::engine::Engine;
 use spot_expander_core::model::{NodeMarks, counted};
 use spot_expander_core::rebalance;
 use spot_expander_core::rebalance::{GroupSnapshot, Peaks, Plan};
-use spot_expander_core::settings::Settings;
+use spot_expander_core::settings::{Settings, WritePermit};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{debug, info};
@@ -31,6 +31,9 @@ pub struct Rebalancer {
     /// The last plan had writes to make, as a dry run does where an earlier run left marks.
     has_work: bool,
     own_image: Option<OwnImage>,
+    /// From when we were last live. In shadow every plan is a dry run, whose only writes undo our
+    /// marks and placeholders, and a stop must not leave those behind.
+    permit: Option<WritePermit>,
 }
 
 struct StoredPeaks {
@@ -55,6 +58,7 @@ impl Rebalancer {
             stored: None,
             has_work: false,
             own_image: None,
+            permit: None,
         }
     }
 
@@ -80,9 +84,9 @@ impl Rebalancer {
 
     /// With everything off, whatever was left from when it was on is undone.
     async fn tidy(&mut self) -> Option<()> {
-        let (permit, plans) = self
-            .store
-            .read(|engine| (engine.settings().writes.permit(), engine.settings().plans_nodes()));
+        self.permit = self.store.permit().or(self.permit);
+        let (permit, plans) =
+            (self.permit, self.store.read(|engine| engine.settings().plans_nodes()));
         let writer =
             self.cluster.writer(permit.filter(|_| !plans && self.cluster.nodes.any_marked())?);
         let until = self.lease.take(&writer).await?;
@@ -101,7 +105,8 @@ impl Rebalancer {
         let mut settings = self.store.read(|engine| engine.settings().clone());
         let image = self.placeholder_image(&settings).await;
         settings.rebalance.placeholder_image.clone_from(&image.name);
-        let writer = settings.writes.permit().map(|permit| self.cluster.writer(permit));
+        self.permit = settings.writes.permit().or(self.permit);
+        let writer = self.permit.map(|permit| self.cluster.writer(permit));
         let wants_turn = writer.is_some() && (settings.changes_nodes() || self.has_work);
         let turn = async { self.lease.take(writer.as_ref().filter(|_| wants_turn)?).await }.await;
         let has_curves = self.recall_peaks(turn.is_some(), &settings).await;

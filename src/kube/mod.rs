@@ -39,5 +39,5 @@ pub use listing::Freshness;
 pub use node_cache::NodeEvent;
 pub use placeholder::PlaceholderImage;
 pub use priorities::PriorityConfigMap;
-pub use shared::SharedMap;
+pub use shared::{CONFIG_MAP_READ, SharedMap};
 pub use sweep::Swept;

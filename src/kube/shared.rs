@@ -9,6 +9,8 @@ use super::{Cluster, Writer, within};
 use crate::telemetry::ApiResult;
 use crate::timeouts;
 
+pub const CONFIG_MAP_READ: &str = "configmaps:get --config-map";
+
 /// A config map with one key.
 #[derive(Clone, Copy)]
 pub struct SharedMap {
@@ -36,6 +38,13 @@ pub struct Stored {
 }
 
 impl Cluster {
+    /// One key of a config map, if that has it.
+    pub async fn config_file(&self, name: &str, key: &str) -> ApiResult<Option<String>> {
+        let read = within(timeouts::KUBE_OPTIONAL, self.own::<ConfigMap>().get_opt(name)).await;
+        let found = self.health.record_optional(CONFIG_MAP_READ, read)?;
+        Ok(found.and_then(|map| map.data?.remove(key)))
+    }
+
     pub async fn stored(&self, map: SharedMap) -> ApiResult<Stored> {
         let read = within(timeouts::KUBE_OPTIONAL, self.own::<ConfigMap>().get_opt(map.name)).await;
         let found = self.health.record_optional(map.get, read)?.unwrap_or_default();

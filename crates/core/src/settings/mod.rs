@@ -16,13 +16,15 @@ pub use hours::{Hours, Window};
 pub use rebalance::{Cap, EmptyDirs, Rebalance, ReturnMode, Returns};
 pub use selector::{Pattern, Selector};
 use serde::{Deserialize, Serialize};
-pub use write_mode::{WriteMode, WritePermit};
+pub use write_mode::{Mode, WriteMode, WritePermit};
 
 use crate::model::timing::USUAL_LAUNCH_TIMEOUT;
 use crate::model::{Candidate, CapacityType, FailureClass, HourlyPrice, NodeGroup, Timing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    /// As the file has it. `writes` and `handover` are what follows from this and the flags.
+    pub mode: Option<Mode>,
     /// A class without an entry backs nothing off.
     pub backoff: BTreeMap<FailureClass, Timing>,
     /// How fast the risk left by a failure fades.
@@ -104,6 +106,7 @@ impl Default for Settings {
             (class, Timing { initial: minutes(initial), max: minutes(max) })
         });
         Self {
+            mode: None,
             backoff: backoff.into(),
             half_life: minutes(10),
             forget_after: minutes(60),

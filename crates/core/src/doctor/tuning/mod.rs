@@ -6,19 +6,11 @@ use std::time::Duration;
 
 use crate::doctor::{Check, Finding};
 use crate::model::{CommandLine, HANDOVER_PART, Release, brief, parse_duration, sanitize};
+pub use crate::settings::Mode;
 
 const CHECK: Check = Check("tuning");
 /// The first release that can ask us.
 const OLDEST: Release = Release(24);
-
-/// How far the operator lets us go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// CA must behave as it does without us, so nothing is tuned.
-    Shadow,
-    Pick,
-    Handover,
-}
 
 /// Something on CA's container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
