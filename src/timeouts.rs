@@ -22,7 +22,7 @@ pub const AUTOSCALER_POD: Duration = Duration::from_secs(1);
 pub const KUBE_OPTIONAL: Duration = Duration::from_secs(2);
 /// One object or one page. A call that hangs would stall its controller.
 pub const KUBE_CALL: Duration = Duration::from_secs(5);
-/// Machine objects and pending pods, which can take several calls.
+/// Machine objects, which can take several calls.
 pub const KUBE_QUERY: Duration = Duration::from_secs(10);
 /// Every object of a kind in one reply, which a large cluster is slow to send.
 pub const KUBE_LIST: Duration = Duration::from_secs(30);

@@ -7,14 +7,32 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A launch failed on {{ $labels.class }}. Read `status`, mend the cause, then `clear` the group.
-      - alert: SpotExpanderAllSpotBackedOff
+      - alert: SpotExpanderPodsWaiting
+        expr: max without (instance, pod) (spot_expander_longest_wait_seconds{group!="(not asked)"}) > 180
+        labels: { severity: warning }
+        annotations:
+          summary: A pod has waited over three minutes for a node of {{ $labels.group }}. `status` names it, and `explain --pod` says why.
+      # A single lost node is what spot is like.
+      - alert: SpotExpanderNodesLost
+        expr: max without (instance, pod) (increase(spot_expander_lost_nodes_total[10m])) > 1.5
+        labels: { severity: warning }
+        annotations:
+          summary: The cloud has taken several nodes of {{ $labels.group }} back. See `explain --incidents`.
+      # Only while their number grows, as they may then stay for long.
+      - alert: SpotExpanderFellBack
         expr: >-
-          spot_expander_spot_groups{state="excluded"} > 0
-          and ignoring (state) spot_expander_spot_groups{state="usable"} == 0
+          max without (instance, pod) (spot_expander_group_fallback_nodes) > 0
+          unless max without (instance, pod) (spot_expander_group_fallback_nodes)
+          <= max without (instance, pod) (max_over_time(spot_expander_group_fallback_nodes[5m] offset 15m))
+        labels: { severity: warning }
+        annotations:
+          summary: Spot has failed, and {{ $value }} on-demand nodes of {{ $labels.group }} stand in for it. See `explain --incidents`.
+      - alert: SpotExpanderAllSpotBackedOff
+        expr: max without (instance, pod) (spot_expander_group_without_spot) == 1
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: No spot group is known to be usable, so new work may run on demand. Add instance families or zones.
+          summary: No usable spot group is known for the pods of {{ $labels.group }}, so they may run on demand. Add instance families or zones.
       - alert: SpotExpanderSpotGroupBelowMinimum
         expr: spot_expander_spot_groups_below_minimum > 0
         for: 5m

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use spot_expander_core::engine::Engine;
-use spot_expander_core::model::GroupId;
+use spot_expander_core::model::{GroupId, is_default};
 use spot_expander_core::pick::{Basis, Ranked, Share};
 use spot_expander_core::record::StoryLine;
 
@@ -24,6 +24,9 @@ pub struct Story {
     pub names: Names,
     /// Oldest first.
     pub steps: Vec<StoryLine>,
+    /// How many have had a pod of the name, where that came without one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespaces: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +38,8 @@ pub struct Decision {
     pub hold: Option<Hold>,
     pub observed: bool,
     pub raised: Option<GroupId>,
+    /// That was our choice for its pods.
+    pub agreed: bool,
     pub options: Vec<RankedOption>,
     /// How many holds in a row it stands for.
     pub times: u32,
@@ -85,6 +90,7 @@ pub fn view(engine: &Engine, story: Story) -> Decisions {
             .map(|hold| Hold { cause: <&str>::from(hold.cause).into(), until: hold.until }),
         observed: decision.observed,
         raised: decision.raised.clone(),
+        agreed: decision.agreed,
         times: decision.times,
         margin: decision.margin(),
         options: decision.ranking.iter().map(option).collect(),

@@ -9,15 +9,19 @@ use spot_expander_core::settings::HandoverMode;
 use spot_expander_core::state::GroupState;
 
 use super::mode::{self, Mode, Names};
-use super::nodes;
+use super::waiting::{self, Waiting};
+use super::{nodes, verdict};
 use crate::telemetry::Problem;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
+    /// Empty while nothing is wrong.
+    pub troubles: Vec<String>,
     pub mode: Mode,
     pub names: Names,
     pub unmatched_selectors: Vec<String>,
     pub groups: Vec<Group>,
+    pub waiting: Vec<Waiting>,
     pub problems: Vec<Problem>,
     /// Capacity reservations too.
     pub commitments: Vec<CommitmentUse>,
@@ -79,7 +83,9 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
     let mut groups: Vec<_> = groups.collect();
     groups.sort_by(|a, b| a.id.cmp(&b.id));
     let commitments = picker.prepaid(|size| size.live).usage().cloned().collect();
-    Status {
+    let status = Status {
+        troubles: Vec::new(),
+        waiting: waiting::view(engine),
         mode: mode::view(engine, &problems),
         names: Names::of(engine),
         unmatched_selectors: engine.unmatched_selectors(),
@@ -88,7 +94,8 @@ pub fn view(engine: &Engine, problems: Vec<Problem>, now: Timestamp) -> Status {
         commitments,
         handover: handover(engine, now),
         plan: engine.rebalance().map(nodes::view),
-    }
+    };
+    Status { troubles: verdict::troubles(&status, engine, now), ..status }
 }
 
 fn handover(engine: &Engine, now: Timestamp) -> Handover {

@@ -8,6 +8,8 @@ pub mod mode;
 pub mod nodes;
 pub mod report;
 pub mod socket;
+pub mod verdict;
+pub mod waiting;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use jiff::civil::Date;
 use serde::Serialize;
 use spot_expander_core::model::{PodKey, escape_json};
 use spot_expander_core::record::Subject;
@@ -47,8 +50,11 @@ fn routes(store: Arc<Store>, allows_remote_reads: bool) -> impl Fn(IpAddr) -> Ro
         .route("/v1/groups", get(groups))
         .route("/v1/decisions", get(decisions))
         .route("/v1/pods/{namespace}/{name}", get(pod))
+        .route("/v1/pods/{name}", get(pod_in_any_namespace))
+        .route("/v1/incidents", get(incidents))
         .route("/v1/nodes/{name}", get(node))
         .route("/v1/report", get(report))
+        .route("/v1/report/{since}", get(report))
         .with_state(Arc::clone(&store));
     let open =
         open.route("/v1/{*rest}", get((StatusCode::FORBIDDEN, LOOPBACK_ONLY))).with_state(store);
@@ -82,16 +88,35 @@ async fn node(State(store): State<Arc<Store>>, Path(name): Path<String>) -> impl
     json(&story(&store, &Subject::Node(&name)))
 }
 
-async fn report(State(store): State<Arc<Store>>) -> impl IntoResponse {
-    let problems = store.health.problems();
-    json(&store.read(|engine| report::view(engine, mode::view(engine, &problems))))
+/// The one in `default`, if there are several.
+async fn pod_in_any_namespace(
+    State(store): State<Arc<Store>>,
+    Path(name): Path<String>,
+) -> impl IntoResponse {
+    let usual = PodKey::of_name(b"default", name.as_bytes());
+    let pods = store.journal.lock().namesakes_of(usual);
+    let only = pods.first().filter(|_| pods.len() == 1);
+    let page = story(&store, &Subject::Pod(*only.unwrap_or(&usual)));
+    json(&decisions::Story { namespaces: pods.len(), ..page })
+}
+
+async fn incidents(State(store): State<Arc<Store>>) -> impl IntoResponse {
+    json(&story(&store, &Subject::Incidents))
+}
+
+async fn report(State(store): State<Arc<Store>>, since: Option<Path<Date>>) -> impl IntoResponse {
+    let (problems, since) = (store.health.problems(), since.map(|Path(date)| date));
+    json(&store.update(|engine| {
+        engine.account(clock::now());
+        report::view(engine.state().ledger(), since, mode::view(engine, &problems))
+    }))
 }
 
 fn story(store: &Store, subject: &Subject<'_>) -> decisions::Story {
     let steps = store.journal.lock().story(subject);
     let problems = store.health.problems();
     let (mode, names) = store.read(|engine| (mode::view(engine, &problems), Names::of(engine)));
-    decisions::Story { mode, names, steps }
+    decisions::Story { mode, names, steps, namespaces: 0 }
 }
 
 /// It may be printed on a terminal.

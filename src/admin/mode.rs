@@ -29,6 +29,12 @@ pub enum Activity {
     Unconfigured,
 }
 
+impl Mode {
+    /// For a report that outlives the server.
+    pub const STOPPED: Self =
+        Self { activity: Activity::Unconfigured, leads: None, leader: None, config_valid: true };
+}
+
 pub fn view(engine: &Engine, problems: &[Problem]) -> Mode {
     Mode {
         activity: match engine.settings().writes {

@@ -11,13 +11,22 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
 use spot_expander_core::model::GroupId;
 use tokio::net::UnixListener;
 
+use super::mode;
 use crate::clock;
 use crate::store::Store;
 
 pub const CLEAR: &str = "/clear";
+
+#[derive(Serialize, Deserialize)]
+pub struct Cleared {
+    pub ended: Vec<String>,
+    /// Its pod, if that is another.
+    pub leader: Option<String>,
+}
 
 pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("control.sock")
@@ -39,7 +48,8 @@ pub async fn serve(listener: UnixListener, store: Arc<Store>) -> io::Result<()> 
 async fn clear(
     State(store): State<Arc<Store>>,
     Json(group): Json<Option<GroupId>>,
-) -> Result<Json<Vec<String>>, StatusCode> {
+) -> Result<Json<Cleared>, StatusCode> {
     let ended = store.update(|engine| engine.clear(group.as_ref(), clock::now()));
-    Ok(Json(ended.ok_or(StatusCode::NOT_FOUND)?.iter().map(ToString::to_string).collect()))
+    let ended = ended.ok_or(StatusCode::NOT_FOUND)?.iter().map(ToString::to_string).collect();
+    Ok(Json(Cleared { ended, leader: store.read(|engine| mode::view(engine, &[]).leader) }))
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use spot_expander_core::model::PodName;
 use spot_expander_core::model::timing::CALL_TIMEOUT;
+use spot_expander_core::record::Occasion;
 use spot_expander_core::settings::Settings;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
@@ -24,7 +25,7 @@ use crate::controllers::ledger::LedgerKeeper;
 use crate::controllers::rebalance::Rebalancer;
 use crate::controllers::{
     Poller, autoscaler, availability, certificates, events, groups, handover, interruptions,
-    ledger, nodes, persist, reservations, selectors, withdrawal,
+    ledger, nodes, pending, persist, reservations, selectors, withdrawal,
 };
 use crate::kube::Cluster;
 use crate::store::{CertificateSource, Certificates, StateFile, Store};
@@ -122,6 +123,8 @@ impl Sidecar {
             sidecar.spawn(events::run(cluster.clone(), shared(), subscription));
             sidecar.spawn(autoscaler::follow_status(cluster.clone(), shared()));
             sidecar.spawn(Rebalancer::new(cluster.clone(), shared()).run());
+            sidecar.spawn(autoscaler::follow_priorities(cluster.clone(), shared()));
+            sidecar.spawn(pending::run(cluster.clone(), shared()));
             sidecar.spawn(nodes::run(cluster, shared()));
         } else if store.read(|engine| engine.settings().plans_nodes()) {
             warn!("`rebalance` and `decay` do nothing without a cluster: give --kubeconfig");
@@ -170,7 +173,7 @@ impl Sidecar {
         }
         self.store.update(|engine| engine.account(clock::now()));
         if let Some(keeper) = &self.ledger {
-            keeper.share().await;
+            Box::pin(keeper.share(Occasion::Last)).await;
         }
         if let Ok(Err(error)) = timeout(timeouts::LAST_SAVE, self.store.save()).await {
             warn!(%error, "can't save state on the way out");

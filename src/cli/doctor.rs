@@ -4,8 +4,9 @@
 use std::io::{Write, stdout};
 use std::sync::Arc;
 
-use anyhow::ensure;
-use clap::Args;
+use anyhow::{Context, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args};
 use spot_expander_core::doctor;
 use spot_expander_core::doctor::tuning;
 use spot_expander_core::doctor::{Check, Endpoint, Finding, Level};
@@ -15,11 +16,12 @@ use spot_expander_core::settings::{HandoverMode, Mode, Settings, WriteMode};
 use tracing::Level as LogLevel;
 
 use super::layout::wrapped;
+use super::leader::Leader;
 use super::trial_launch;
 use crate::app::connect;
 use crate::clock;
 use crate::cloud::Cloud;
-use crate::config::{LogFlags, LogFormat, ServeFlags};
+use crate::config::{ClusterFlags, KubectlFlags, LogFlags, LogFormat, ServeFlags};
 use crate::controllers::reload::ConfigFile;
 use crate::controllers::{Poller, autoscaler, groups};
 use crate::kube::{Access, CONFIG_MAP_READ, Cluster, PlaceholderImage, SharedMap};
@@ -27,6 +29,7 @@ use crate::store::{CertificateSource, StateFile, Store};
 use crate::telemetry::start_logging;
 
 const WHEN_THROTTLED: &str = "run this again; if it lasts, lengthen polling.groups";
+const UNSEEN_WAITS: &str = "we know of a pod's wait only from requests";
 const WHEN_UNREACHABLE: &str = "check the credentials, the region or cluster, and the route to it";
 
 /// The permissions that we can do without, each with what is lost and how to get it.
@@ -54,11 +57,17 @@ const OPTIONAL: [(&str, &str, &str); 4] = [
 ];
 
 #[derive(Debug, Args)]
+#[command(mut_arg("cloud", |flag| flag.required(false).default_value("none").hide_default_value(true)
+    .help("Where the node groups are [default: run in the leader's sidecar, with its settings]")))]
 pub struct Doctor {
     #[command(flatten)]
     flags: ServeFlags,
     #[command(flatten)]
     log: LogFlags,
+
+    /// Without --cloud, the kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", conflicts_with = "cloud")]
+    context: Option<String>,
 
     /// On AWS, prove hand-over by launching one machine in this group. This buys that machine
     #[arg(long, value_name = "GROUP")]
@@ -76,7 +85,23 @@ struct Examination<'a> {
     findings: Vec<Finding>,
 }
 
+pub fn lacks_cloud(matches: &ArgMatches) -> bool {
+    let source = matches.subcommand().and_then(|(_, flags)| flags.value_source("cloud"));
+    source == Some(ValueSource::DefaultValue)
+}
+
 impl Doctor {
+    pub async fn run_in_leader(self) -> anyhow::Result<()> {
+        let ClusterFlags { kubeconfig, autoscaler_namespace } = self.flags.cluster;
+        let kubectl = KubectlFlags { kubeconfig, context: self.context, autoscaler_namespace };
+        let leader = Leader::connect(&kubectl).await;
+        let leader =
+            leader.context("give --cloud to examine this machine, as no sidecar was reached")?;
+        let flags = self.launch.map(|group| format!("--launch={group}")).into_iter();
+        let flags = flags.chain(self.json.then(|| "--json".into()));
+        leader.run(&["doctor".into()].into_iter().chain(flags).collect::<Vec<_>>()).await
+    }
+
     pub async fn run(self) -> anyhow::Result<()> {
         // Anything less would only repeat the findings.
         if self.log.log_level >= LogLevel::DEBUG {
@@ -306,17 +331,20 @@ impl Examination<'_> {
         let mut needs = vec![
             (Access::Everywhere("list", "nodes"), "a machine that never joins goes unnoticed"),
             (Access::Everywhere("watch", "nodes"), "a machine that never joins goes unnoticed"),
-            (Access::Everywhere("list", "pods"), "pods that wait for spot get no Event"),
+            (Access::Everywhere("list", "pods"), UNSEEN_WAITS),
+            (Access::Everywhere("watch", "pods"), UNSEEN_WAITS),
             (Access::InOurNamespace("create", "events"), "there are no Events"),
             (Access::Status, "its own backoffs are not evidence, and hand-over launches nothing"),
         ];
         needs.extend(self.store.read(|engine| needed_for_nodes(engine.settings())));
         if self.flags.keep_ledger {
-            let ledger = ["get", "create", "patch"]
-                .map(|verb| Access::ConfigMap(verb, SharedMap::LEDGER.name));
-            needs.extend(
-                ledger.map(|access| (access, "the report and the fallbacks end with our pod")),
-            );
+            for (map, loss) in [
+                (SharedMap::LEDGER, "the report and the fallbacks end with our pod"),
+                (SharedMap::RECORD, "incidents and the pools' records end with our pod"),
+            ] {
+                let verbs = ["get", "create", "patch"];
+                needs.extend(verbs.map(|verb| (Access::ConfigMap(verb, map.name), loss)));
+            }
         }
         if self.flags.publishing.publish {
             let update = Access::ConfigMap("update", "cluster-autoscaler-priority-expander");

@@ -13,6 +13,7 @@ use crate::admin::mode::{Activity, Names};
 
 /// The rest are in `--json`.
 const SHOWN: usize = 5;
+const SHOWN_STEPS: usize = 30;
 const LEGEND: &str = "* picked. BILL/H is for all the pending pods, if that option is taken and the others go \
     where they cost least. RISK is that the launch fails. VS PICK compares what the same pods cost, with what \
     that risk and lost machines add. ~ marks an estimate.";
@@ -31,6 +32,10 @@ pub struct Explain {
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     node: Option<String>,
 
+    /// Tell of the last week's failed launches, lost nodes and fallbacks, and of their pods
+    #[arg(long, conflicts_with_all = ["pod", "node"])]
+    incidents: bool,
+
     #[command(flatten)]
     server: Inspect,
 }
@@ -40,25 +45,25 @@ impl Explain {
         let (route, unknown) = match (self.pod, self.node) {
             (Some(pod), _) => {
                 let pod = pod.trim_start_matches("pod/");
-                let pod = if pod.contains('/') { pod.to_owned() } else { format!("default/{pod}") };
-                let why = "It may have had a node already, fit no group, or come before this process started";
-                (
-                    format!("/v1/pods/{pod}"),
-                    format!("Cluster-autoscaler has not asked us about the pod {pod}. {why}."),
-                )
+                let why = "Check its name. It may also have found room at once, fit no group, or be older than the record";
+                (format!("/v1/pods/{pod}"), format!("We have no record of a pod {pod}. {why}."))
             }
             (_, Some(node)) => {
                 let node = node.trim_start_matches("node/");
-                let why = "It may be older than this process, or no scale-up that we were asked about brought it";
+                let why = "It may be older than the record, or no scale-up that we were asked about brought it";
                 (format!("/v1/nodes/{node}"), format!("We know nothing of the node {node}. {why}."))
             }
+            _ if self.incidents => ("/v1/incidents".into(), "The record has no incident.".into()),
             _ => return self.server.show("/v1/decisions", decisions).await,
         };
-        let render = |Story { mode, names, steps }, now| {
+        let render = |Story { mode, names, steps, namespaces }, now| {
+            let several =
+                format!("{namespaces} namespaces have had such a pod: give NAMESPACE/NAME.");
+            let unknown = if namespaces > 1 { &several } else { &unknown };
             let lines = steps.iter().flat_map(|line| step(line, &names, now)).collect();
             paragraphs([
                 standby(&mode),
-                if steps.is_empty() { wrapped("", &unknown) } else { lines },
+                if steps.is_empty() { wrapped("", unknown) } else { lines },
             ])
         };
         self.server.show(&route, render).await
@@ -76,11 +81,11 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn decisions(page: Decisions, now: Timestamp) -> Vec<String> {
-    let Decisions { decisions, story: Story { mode, names, steps } } = page;
+    let Decisions { decisions, story: Story { mode, names, steps, .. } } = page;
     let standby = standby(&mode);
     let shown = &decisions[..decisions.len().min(SHOWN)];
     let since = shown.last().map(|oldest| oldest.at).filter(|_| decisions.len() > SHOWN);
-    let steps = steps
+    let steps = steps[steps.len().saturating_sub(SHOWN_STEPS)..]
         .iter()
         .filter(|line| Some(line.at) >= since)
         .map(|line| (line.at, step(line, &names, now)));
@@ -122,7 +127,7 @@ fn explained(decision: &Decision, names: &Names, now: Timestamp) -> Vec<String> 
         return lines;
     }
     let raised = decision.raised.as_ref().map(|raised| {
-        let verdict = if decision.picks.contains(raised) { "" } else { ", which was not our pick" };
+        let verdict = if decision.agreed { "" } else { ", which was not our pick" };
         format!("cluster-autoscaler then raised {raised}{verdict}")
     });
     lines.extend(

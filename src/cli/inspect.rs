@@ -8,12 +8,11 @@ use anyhow::Context;
 use bytes::Bytes;
 use clap::Args;
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use spot_expander_core::model::{escape_json, sanitize};
-use tokio::time::timeout;
+use spot_expander_core::model::escape_json;
 
 use super::layout::{print, wrapped};
+use super::leader::Leader;
 use crate::admin::mode::Mode;
 use crate::app::connect;
 use crate::clock;
@@ -66,8 +65,8 @@ impl Inspect {
     async fn read(&self, route: &str) -> anyhow::Result<Bytes> {
         // In our pod, the variables are the server's own, and name the cluster that it reads.
         let is_beside = self.admin_listen.is_some() || connect::is_in_cluster();
-        if !is_beside && (self.kubectl.kubeconfig.is_some() || self.kubectl.context.is_some()) {
-            return read_leader(&self.connect().await?, &self.kubectl, route).await;
+        if !is_beside && self.kubectl.names_cluster() {
+            return Ok(Leader::find(self.connect().await?, &self.kubectl, route).await?.page);
         }
         let address = self.admin_listen.unwrap_or(USUAL);
         let read = read_beside(address, route).await;
@@ -75,7 +74,7 @@ impl Inspect {
             && read.as_ref().is_err_and(reqwest::Error::is_connect)
             && let Ok(cluster) = self.connect().await
         {
-            return read_leader(&cluster, &self.kubectl, route).await;
+            return Ok(Leader::find(cluster, &self.kubectl, route).await?.page);
         }
         read.with_context(|| format!("can't read spot-expander at {address}: {WHEN_UNREACHABLE}"))
     }
@@ -94,44 +93,6 @@ async fn read_beside(mut address: SocketAddr, route: &str) -> reqwest::Result<By
     }
     let reply = client().build()?.get(format!("http://{address}{route}")).send().await?;
     reply.bytes().await
-}
-
-/// From the first replica that is no standby, or else from any that answers.
-async fn read_leader(
-    cluster: &Cluster,
-    flags: &KubectlFlags,
-    route: &str,
-) -> anyhow::Result<Bytes> {
-    #[derive(Deserialize)]
-    struct Page {
-        mode: Mode,
-    }
-    let namespace = cluster.find_ours(flags.autoscaler_namespace.as_deref()).await?;
-    let namespace =
-        namespace.context("no Deployment runs spot-expander: is this the right cluster?")?;
-    let cluster = cluster.in_namespace(namespace);
-    let mut best =
-        Err(anyhow::anyhow!("no pod of spot-expander is running in {}", cluster.namespace));
-    for replica in cluster.replicas().await? {
-        let pod = sanitize(&format!("{}/{}", replica.namespace, replica.name));
-        let read = async {
-            anyhow::Ok(timeout(timeouts::ADMIN_CALL, cluster.read_route(&replica, route)).await??)
-        };
-        let read = read.await.with_context(|| format!("can't read spot-expander in {pod}"));
-        let is_standby = |body| {
-            serde_json::from_slice(body).is_ok_and(|page: Page| page.mode.leads == Some(false))
-        };
-        let leads = read.as_ref().is_ok_and(|reply| !is_standby(reply.body()));
-        if read.is_ok() || best.is_err() {
-            best = read.map(|reply| (pod, reply));
-        }
-        if leads {
-            break;
-        }
-    }
-    let (pod, reply) = best?;
-    eprintln!("reading {pod}");
-    Ok(reply.into_body())
 }
 
 /// For our own server, which is never behind a proxy or TLS.

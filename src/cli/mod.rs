@@ -8,6 +8,7 @@ mod explain;
 mod generate;
 mod inspect;
 mod layout;
+mod leader;
 mod plan;
 mod plot;
 mod report;
@@ -71,8 +72,8 @@ enum Command {
 
 #[must_use]
 pub fn run() -> ExitCode {
-    let command = Command::from_arg_matches(&command_line().get_matches())
-        .unwrap_or_else(|error| error.exit());
+    let matches = command_line().get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Fails only if a provider is installed already.
     crate::store::crypto_provider().install_default().ok();
     let result = match command {
@@ -83,6 +84,9 @@ pub fn run() -> ExitCode {
         Command::Plan(plan) => block_on(plan.run()),
         Command::Generate(generate) => block_on(generate.run()),
         Command::Check { file } => check(&file),
+        Command::Doctor(doctor) if doctor::lacks_cloud(&matches) => {
+            block_on(doctor.run_in_leader())
+        }
         Command::Doctor(doctor) => block_on(doctor.run()),
         Command::Clear(clear) => block_on(clear.run()),
         Command::Completions { shell } => completions(shell),

@@ -52,9 +52,6 @@ impl Serve {
         let file = connect::config_file(flags, reachable, &store.health).await;
         let settings = file.as_ref().map_or(Ok(Settings::default()), ConfigFile::settings);
         let settings = self.tolerate("file", settings, &store)?;
-        let cloud =
-            self.tolerate("cloud", connect::cloud(flags.into(), &store.health).await, &store)?;
-
         let mut switches = flags.switches();
         let mode = settings.as_ref().map(|settings| switches.mode(settings));
         if mode == Some(Mode::Handover) && flags.cloud.handover(flags.publishing.publish).is_none()
@@ -63,15 +60,18 @@ impl Serve {
                 "hand-over changes nothing here, so cluster-autoscaler's own settings set the pace: see `doctor`"
             );
         }
-        if cloud.is_none() || cluster.is_none() {
-            switches = switches.unconfigured();
-        }
         let part =
             if settings.as_ref().is_some_and(|it| it.mode.is_some()) { "file" } else { "flags" };
         let settings = match settings {
             Some(settings) => self.tolerate(part, switches.over(settings), &store)?,
             None => None,
         };
+        let cloud =
+            self.tolerate("cloud", connect::cloud(flags.into(), &store.health).await, &store)?;
+        let is_connected = cloud.is_some() && cluster.is_some();
+        if !is_connected {
+            switches = switches.unconfigured();
+        }
         let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
         store.update(|engine| {
             engine.assume_autoscaler(AutoscalerInfo {
@@ -81,7 +81,7 @@ impl Serve {
                 ..Default::default()
             });
             let unconfigured = Settings { writes: WriteMode::Unconfigured, ..Settings::default() };
-            engine.configure(settings.unwrap_or(unconfigured));
+            engine.configure(settings.filter(|_| is_connected).unwrap_or(unconfigured));
         });
         let (cloud, cluster) = (cloud.flatten(), cluster.flatten());
         let grpc = Grpc {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use spot_expander_core::model::{TimestampExt, brief};
+use spot_expander_core::model::{TimestampExt, brief, sanitize};
 use spot_expander_core::pick::{Basis, CommitmentUse};
 use spot_expander_core::rebalance::Floor;
 use spot_expander_core::settings::HandoverMode;
@@ -12,18 +12,38 @@ use super::layout::{ago, paragraphs, table, wrapped};
 use crate::admin::groups::{Group, Handover, Status};
 use crate::admin::mode::{Activity, Mode, Names};
 use crate::admin::nodes::Plan;
+use crate::admin::waiting::Waiting;
 use crate::telemetry::Problem;
 
 pub const ROUTE: &str = "/v1/groups";
 
 pub fn render(status: Status, now: Timestamp) -> Vec<String> {
-    let Status { mode, names, unmatched_selectors, groups, problems, commitments, handover, plan } =
-        status;
+    let Status {
+        troubles,
+        mode,
+        names,
+        unmatched_selectors,
+        groups,
+        waiting,
+        problems,
+        commitments,
+        handover,
+        plan,
+    } = status;
+    let verdict = match &troubles[..] {
+        [] => "Nothing is wrong.".into(),
+        troubles => format!("Needs attention: {}.", sanitize(&troubles.join(", "))),
+    };
     let planned = plan.iter().flat_map(|plan| [drains(plan), floors(&plan.decay)]);
     let unmatched = unmatched_selectors.iter().flat_map(|text| wrapped("warning: ", text));
     let problems = problems.iter().map(|found| problem(found, &mode));
-    let opening =
-        [opening(&mode, &handover), group_table(&groups, &names, now), prepaid(&commitments)];
+    let opening = [
+        vec![verdict],
+        opening(&mode, &handover),
+        group_table(&groups, &names, now),
+        waits(&waiting, &names, now),
+        prepaid(&commitments),
+    ];
     let closing = [unmatched.collect(), writes(&handover, &groups, &names)];
     paragraphs(opening.into_iter().chain(planned).chain(problems).chain(closing))
 }
@@ -121,6 +141,15 @@ fn row(group: &Group, names: &Names, now: Timestamp) -> [String; 7] {
     ]
 }
 
+fn waits(waiting: &[Waiting], names: &Names, now: Timestamp) -> Vec<String> {
+    let rows = waiting.iter().map(|Waiting { group, pods, since, pod }| {
+        let group = group.as_ref().map_or("(not asked)".into(), |group| names.get(group));
+        let pod = pod.clone().unwrap_or_default();
+        ([group, pods.to_string(), brief(now.after(*since)), pod], Vec::new())
+    });
+    table(["WAITING FOR", "PODS", "LONGEST", "THAT POD"], rows)
+}
+
 fn prepaid(commitments: &[CommitmentUse]) -> Vec<String> {
     let rows = commitments.iter().map(|commitment| {
         let amounts = [commitment.amount, commitment.used, commitment.amount - commitment.used];
@@ -157,11 +186,8 @@ fn drains(plan: &Plan) -> Vec<String> {
     lines.extend(
         plan.paused.iter().flat_map(|why| wrapped("", &format!("Drains are paused, as {why}."))),
     );
-    if plan.standby {
-        lines.push(
-            "This replica does not hold the lease, so it leaves the nodes to the one that does."
-                .into(),
-        );
+    if plan.standby && !plan.nodes.is_empty() {
+        lines.push("Another replica holds the lease, and carries these drains out.".into());
     }
     lines
 }

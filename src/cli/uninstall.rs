@@ -4,16 +4,20 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use k8s_openapi::api::core::v1::EnvVar;
-use spot_expander_core::model::{CallOutcome, NodeMarks, counted};
+use spot_expander_core::model::{CallOutcome, NodeMarks, counted, escape_json};
+use spot_expander_core::record::SharedLedger;
 use spot_expander_core::settings::WritePermit;
 
+use super::report::page;
+use crate::admin::mode::Mode;
+use crate::admin::report;
 use crate::app::connect;
 use crate::cloud::machines::{Flavour, Machines};
 use crate::config::KubectlFlags;
-use crate::kube::{Cluster, ClusterSource, Swept, Writer};
+use crate::kube::{Cluster, ClusterSource, SharedMap, Swept, Writer};
 use crate::telemetry::Problem;
 
 #[derive(Debug, Args)]
@@ -58,6 +62,19 @@ pub async fn run(flags: Uninstall) -> anyhow::Result<()> {
         let (placeholders, nodes) = (counted(placeholders, "placeholder"), counted(nodes, "node"));
         writeln!(stdout(), "deleted {placeholders}, and took our marks off {nodes}")?;
         cluster.delete_own_objects().await;
+        match save_report(&cluster).await {
+            Ok(saved) => {
+                saved
+                    .iter()
+                    .try_for_each(|files| writeln!(stdout(), "saved the report as {files}"))?;
+                cluster.delete_config_map(SharedMap::LEDGER.name).await;
+            }
+            Err(error) => writeln!(
+                stdout(),
+                "kept the config map {}, as its report could not be saved: {error:#}",
+                SharedMap::LEDGER.name
+            )?,
+        }
     }
     if let Some(done) = cluster.restore_priorities().await {
         writeln!(stdout(), "{done}")?;
@@ -67,6 +84,26 @@ pub async fn run(flags: Uninstall) -> anyhow::Result<()> {
     }
     ensure!(swept.is_some(), "nodes changed while our marks were taken off: run this again");
     delete_roles(&cluster, false).await
+}
+
+/// In the current folder. Returns the files' names, unless there is nothing to report.
+async fn save_report(cluster: &Cluster) -> anyhow::Result<Option<String>> {
+    let stored = match cluster.stored(SharedMap::LEDGER).await {
+        // A role that may not read it never made it.
+        Err(error) if error.outcome == CallOutcome::Denied => return Ok(None),
+        stored => stored?,
+    };
+    let SharedLedger { ledger, .. } = stored.content().map_err(anyhow::Error::msg)?;
+    let report = report::view(&ledger, None, Mode::STOPPED);
+    let Some(end) = report.to else { return Ok(None) };
+    let name = format!("spot-expander-report-{}", end.strftime("%Y%m%dT%H%M%SZ"));
+    let json = escape_json(&serde_json::to_string(&report)?);
+    for (file, content) in
+        [(format!("{name}.html"), page::draw(&report)?), (format!("{name}.json"), json)]
+    {
+        std::fs::write(&file, content).with_context(|| format!("can't write {file}"))?;
+    }
+    Ok(Some(format!("{name}.html and {name}.json")))
 }
 
 /// A server that may write would put its marks back.
@@ -80,7 +117,7 @@ async fn ensure_stopped(cluster: &Cluster) -> anyhow::Result<()> {
     if let Some(live) =
         replicas.iter().find(|replica| !replica.container.env.iter().flatten().any(observes))
     {
-        bail!("spot-expander still runs in {}/{}: {FIX}", live.namespace, live.name);
+        bail!("spot-expander still runs in {live}: {FIX}");
     }
     ensure!(!cluster.is_lease_held().await, "a server still renews the lease spot-expander: {FIX}");
     Ok(())

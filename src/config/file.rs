@@ -118,6 +118,15 @@ pub fn settings_in(path: &Path, text: Result<String, String>) -> Result<Settings
         .map_err(|cause| ConfigError { path: path.to_owned(), cause: sanitize(&cause) })
 }
 
+/// Whatever else is wrong with the file.
+pub fn mode_in(text: &str) -> Option<Mode> {
+    #[derive(Deserialize)]
+    struct Keys {
+        mode: Mode,
+    }
+    yaml::parse::<Keys>(text).ok().map(|keys| keys.mode)
+}
+
 fn parse(text: &str) -> Result<Settings, String> {
     let root = yaml::parse::<Option<Root>>(text)?.unwrap_or_default();
     let Root { backoff, budget, prices, polling, handover, .. } = root;

@@ -104,6 +104,12 @@ pub struct KubectlFlags {
     pub autoscaler_namespace: Option<String>,
 }
 
+impl KubectlFlags {
+    pub fn names_cluster(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+}
+
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Where the gRPC expander can't be selected")]
 pub struct PublishFlags {

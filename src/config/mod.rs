@@ -10,7 +10,7 @@ pub mod traces;
 mod values;
 mod yaml;
 
-pub use file::{ConfigError, load, settings_in};
+pub use file::{ConfigError, load, mode_in, settings_in};
 pub use flags::{
     CloudName, ClusterFlags, KubectlFlags, LogFlags, LogFormat, MachineFlags, ServeFlags, StateDir,
     Switches,

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use spot_expander_core::engine::Leadership;
+use spot_expander_core::engine::{Engine, Leadership};
 use spot_expander_core::model::{CommandLine, PodName};
 use tokio::time::sleep;
 
 use super::intervals;
-use crate::clock;
 use crate::kube::Cluster;
 use crate::store::Store;
+use crate::{clock, config};
 
 /// `line` is from the first read.
 pub async fn follow_pod(
@@ -37,6 +37,20 @@ pub async fn follow_status(cluster: Cluster, store: Arc<Store>) {
     loop {
         read_status(&cluster, &store).await;
         sleep(intervals::AUTOSCALER_STATUS).await;
+    }
+}
+
+/// The report measures our picks against those of its other expanders.
+pub async fn follow_priorities(cluster: Cluster, store: Arc<Store>) {
+    loop {
+        if store.read(Engine::needs_priorities)
+            && let Some(found) = cluster.priorities().await
+        {
+            let priorities = config::priorities(found.priorities().unwrap_or_default());
+            // It passes every option on if it can't use them.
+            store.update(|engine| engine.priorities_read(priorities.unwrap_or_default()));
+        }
+        sleep(intervals::AUTOSCALER_POD).await;
     }
 }
 

@@ -13,9 +13,6 @@ use crate::clock;
 use crate::kube::{About, Cluster, Writer};
 use crate::store::Store;
 
-/// A hold repeats with each of cluster-autoscaler's loops, and to find its pods takes a list.
-const LIST_EVERY: u32 = 6;
-
 struct Announcer<'a> {
     writer: Writer,
     store: &'a Store,
@@ -58,18 +55,16 @@ impl Announcer<'_> {
     }
 
     async fn held(&mut self, decision: &Decision) -> Option<()> {
-        let is_due = decision.times % LIST_EVERY == 1;
-        let hold =
-            decision.hold.filter(|hold| is_due && hold.cause == HoldCause::WaitingForSpot)?;
-        let mut pods = self.writer.pending_pods().await.ok()??;
-        self.store.read(|engine| {
-            pods.retain(|pod, _| {
-                engine.state().waits().of(*pod).is_some_and(|wait| wait.asked_at >= decision.at)
-            });
+        let hold = decision.hold.filter(|hold| hold.cause == HoldCause::WaitingForSpot)?;
+        let pods: Vec<_> = self.store.read(|engine| {
+            let waits = engine.state().waits();
+            let is_held = |pod| waits.of(pod).is_some_and(|wait| wait.asked_at >= decision.at);
+            let pods = engine.pending().iter().filter(|(pod, _)| is_held(*pod));
+            pods.filter_map(|(_, pod)| pod.identity.clone()).collect()
         });
         let text = format!("cluster-autoscaler was told to buy no node for now: {}", hold.cause);
-        for (key, pod) in &pods {
-            self.send(&KubeEvent::held(*key), About::Pod(pod), &text).await;
+        for pod in &pods {
+            self.send(&KubeEvent::held(pod.key()), About::Pod(pod), &text).await;
         }
         Some(())
     }

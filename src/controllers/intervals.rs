@@ -42,7 +42,7 @@ pub const RESERVATIONS_DENIED: Duration = Duration::from_mins(30);
 
 /// Its status and its Lease are read twice in each of its default loops, so that no loop is missed.
 pub const AUTOSCALER_STATUS: Duration = Duration::from_secs(5);
-/// Its flags change only with a new pod.
+/// Its flags change only with a new pod, and its priorities seldom.
 pub const AUTOSCALER_POD: Duration = Duration::from_mins(1);
 /// Its next loop must find priorities that leave out a group that has just failed.
 pub const PUBLISH: Duration = Duration::from_secs(2);

@@ -1,12 +1,12 @@
-//! Enters the fleet's costs as time passes, and keeps the ledger in step with the cluster's copy.
+//! Enters the fleet's costs as time passes, and keeps the ledger and the record in step with the
+//! cluster's copies.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde_json::json;
 use spot_expander_core::engine::Engine;
 use spot_expander_core::model::CallOutcome;
-use spot_expander_core::record::{EngineEvent, SharedLedger};
+use spot_expander_core::record::{EngineEvent, Occasion, SharedLedger};
 use spot_expander_core::settings::WritePermit;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
@@ -15,9 +15,10 @@ use super::intervals;
 use crate::clock;
 use crate::kube::{Cluster, SharedMap};
 use crate::store::Store;
-use crate::telemetry::ApiError;
+use crate::telemetry::ApiResult;
 
-const DENIED: &str = "our role may not store the ledger, so reports and fallbacks end with this pod: apply deploy/ledger/rbac.yaml";
+/// Whether the cluster has our content, or else why its own can't be used.
+type Shared = ApiResult<Result<bool, String>>;
 
 pub async fn account(store: Arc<Store>) {
     let began = Instant::now();
@@ -51,7 +52,8 @@ impl LedgerKeeper {
     pub async fn run(self: Arc<Self>) {
         let (mut events, began) = (self.store.subscribe(), Instant::now());
         loop {
-            let settled = self.share().await && began.elapsed() >= intervals::LEDGER;
+            let settled =
+                self.share(Occasion::Regular).await && began.elapsed() >= intervals::LEDGER;
             let fell_back =
                 async { while !matches!(events.recv().await, Ok(EngineEvent::FellBack { .. })) {} };
             timeout(if settled { intervals::LEDGER } else { intervals::LEDGER_SOON }, fell_back)
@@ -61,32 +63,52 @@ impl LedgerKeeper {
     }
 
     /// Returns false if another process wrote first.
-    pub async fn share(&self) -> bool {
+    pub async fn share(&self, occasion: Occasion) -> bool {
         let _turn = self.turn.lock().await;
-        let shared = async {
-            let stored = self.cluster.stored(SharedMap::LEDGER).await?;
-            let theirs: SharedLedger = match serde_json::from_str(&stored.json) {
-                Ok(theirs) => theirs,
-                Err(error) => {
-                    return Ok(Err(format!(
-                        "{} is left alone, as it can't be read: {error}",
-                        SharedMap::LEDGER.name
-                    )));
-                }
-            };
-            let ours = self.store.update(|engine| engine.share_ledger(theirs.clone()));
-            let writer = self.cluster.writer(WritePermit::LEDGER);
-            Ok::<_, ApiError>(Ok(ours == theirs || writer.store(&json!(ours), stored).await?))
+        let (ledger, record) = tokio::join!(self.share_ledger(), self.share_record(occasion));
+        let ledger = self.judge("ledger", ledger, "reports and fallbacks");
+        self.judge("record", record, "incidents and the pools' records") && ledger
+    }
+
+    fn judge(&self, part: &'static str, shared: Shared, at_stake: &str) -> bool {
+        let lost_race = matches!(shared, Ok(Ok(false)));
+        let mistake = match shared {
+            Ok(content) => content.err(),
+            Err(error) => (error.outcome == CallOutcome::Denied).then(|| {
+                format!("our role may not store the {part}, so {at_stake} end with this pod: run `generate` again, or apply deploy/ledger/rbac.yaml")
+            }),
         };
-        let (mistake, done) = match shared.await {
-            Ok(Ok(done)) => (None, Some(done)),
-            Ok(Err(unreadable)) => (Some(unreadable), None),
-            Err(error) => ((error.outcome == CallOutcome::Denied).then(|| DENIED.into()), None),
+        self.store.health.configured(part, mistake);
+        !lost_race
+    }
+
+    async fn share_ledger(&self) -> Shared {
+        let stored = self.cluster.stored(SharedMap::LEDGER).await?;
+        let theirs: SharedLedger = match stored.content() {
+            Ok(theirs) => theirs,
+            Err(unreadable) => return Ok(Err(unreadable)),
         };
-        if done == Some(true) {
+        let ours = self.store.update(|engine| engine.share_ledger(theirs.clone()));
+        let writer = self.cluster.writer(WritePermit::LEDGER);
+        let is_stored = ours == theirs || writer.store(&ours, stored).await?;
+        if is_stored {
             self.store.update(Engine::ledger_stored);
         }
-        self.store.health.configured("ledger", mistake);
-        done != Some(false)
+        Ok(Ok(is_stored))
+    }
+
+    async fn share_record(&self, occasion: Occasion) -> Shared {
+        let stored = self.cluster.stored(SharedMap::RECORD).await?;
+        let ours = stored.content().map(|theirs| {
+            self.store.update_with_journal(|engine, journal| {
+                engine.share_record(&theirs, journal, occasion, clock::now())
+            })
+        });
+        match ours {
+            Ok(Some(ours)) => {
+                self.cluster.writer(WritePermit::LEDGER).store(&ours, stored).await.map(Ok)
+            }
+            unchanged => Ok(unchanged.map(|_| true)),
+        }
     }
 }

@@ -11,6 +11,7 @@ pub mod interruptions;
 mod intervals;
 pub mod ledger;
 pub mod nodes;
+pub mod pending;
 pub mod persist;
 mod poller;
 mod prices;

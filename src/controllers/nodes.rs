@@ -12,11 +12,14 @@ use crate::store::Store;
 pub async fn run(cluster: Cluster, store: Arc<Store>) {
     let mut events = std::pin::pin!(cluster.watch_nodes());
     while let Some(event) = events.next().await {
+        let deleted = match &event {
+            NodeEvent::Deleted { machine, .. } => Some(machine.clone()),
+            _ => None,
+        };
         store.update_with_journal(|engine, journal| match event {
             NodeEvent::Listed(ready) => engine.nodes_listed(ready),
             NodeEvent::Deleted { machine, node } => {
                 engine.node_deleted(&machine, &node, clock::now());
-                journal.name_node(machine, None);
             }
             NodeEvent::Changed { name, machine, ready, node } => {
                 journal.name_node(machine.clone(), Some(name));
@@ -30,5 +33,9 @@ pub async fn run(cluster: Cluster, store: Arc<Store>) {
                 engine.node_changed(machine, ready.then_some(&*node));
             }
         });
+        // Only now, as the story of its loss needs its name.
+        if let Some(machine) = deleted {
+            store.journal.lock().name_node(machine, None);
+        }
     }
 }

@@ -123,8 +123,9 @@ impl Rebalancer {
         }
         self.has_work = !plan.is_idle();
         self.peaks.clone_from(&plan.peaks);
-        self.store
-            .update(|engine| engine.planned(plan.summary.clone(), wants_turn && turn.is_none()));
+        self.store.update(|engine| {
+            engine.planned(plan.summary.clone(), wants_turn && turn.is_none(), now);
+        });
 
         let Some(writer) = writer else { return rest.max(intervals::PLAN) };
         if turn.is_none() {

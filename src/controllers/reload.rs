@@ -7,7 +7,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use spot_expander_core::settings::{Settings, WriteMode};
+use spot_expander_core::settings::{Mode, Settings, WriteMode};
 use tracing::{error, info};
 
 use super::intervals;
@@ -88,6 +88,16 @@ impl ConfigFile {
                 if store.read(|engine| engine.settings().writes == WriteMode::Unconfigured) =>
             {
                 error!("{mistake}; we are not picking until it is mended");
+            }
+            // A stop must not wait for another mistake to be mended.
+            Err(mistake)
+                if self.content.as_deref().ok().and_then(config::mode_in) == Some(Mode::Shadow) =>
+            {
+                store.update(|engine| {
+                    let (mode, last) = (Some(Mode::Shadow), engine.settings().clone());
+                    engine.configure(Settings { mode, writes: WriteMode::Observe, ..last })
+                });
+                error!("{mistake}; the last good settings hold, in shadow");
             }
             Err(mistake) => error!("{mistake}; the last good settings hold"),
         }

@@ -54,5 +54,6 @@ fn pod(pod: PendingPod) -> Pod {
     Pod {
         metadata: Some(ObjectMeta { name: format!("{:?}", pod.key), ..Default::default() }),
         spec: Some(PodSpec { containers: vec![container], ..Default::default() }),
+        status: None,
     }
 }

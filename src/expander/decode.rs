@@ -192,6 +192,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             pending = PendingPod {
                 patience: patience.unwrap_or_default(),
                 placeholder: objects::placeholder(&pod),
+                unschedulable_since: objects::unschedulable_since(&pod),
                 hard_zone_spread: objects::has_hard_zone_spread(&pod),
                 ..PendingPod::requesting(key, &objects::requests(&pod))
             };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use spot_expander_core::model::{
     CapacityType, ON_DEMAND_PLACEHOLDER, PLACEHOLDER, ResourceList, Template, URGENT,
     parse_duration,
@@ -59,6 +60,13 @@ pub fn has_hard_zone_spread(pod: &Pod) -> bool {
     })
 }
 
+pub fn unschedulable_since(pod: &Pod) -> Option<Timestamp> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter();
+    let condition = conditions.find(|it| it.r#type == "PodScheduled" && it.status == "False")?;
+    let seconds = Some(condition.last_transition_time?.seconds).filter(|seconds| *seconds > 0)?;
+    Timestamp::from_second(seconds).ok()
+}
+
 pub fn template(node: Node) -> Template {
     let allocatable = resources(&node.status.unwrap_or_default().allocatable);
     Template::new(node.metadata.unwrap_or_default().labels, &allocatable)
@@ -83,6 +91,7 @@ mod tests {
         };
         let pod = |migration| Pod {
             metadata: None,
+            status: None,
             spec: Some(PodSpec {
                 init_containers: vec![container("500m", "Always"), container(migration, "")],
                 containers: vec![container("1", ""), container("1", "")],

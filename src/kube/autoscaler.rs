@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Container, Pod};
-use kube::{Api, Resource};
+use kube::Api;
 use spot_expander_core::model::{CommandLine, PodName};
 
 use super::{Cluster, within};
@@ -16,9 +16,6 @@ impl Cluster {
         let containers = &pod.spec.as_ref()?.containers;
         let line = containers.iter().map(command_line).find(CommandLine::is_autoscaler)?;
         line.status_name().clone_into(&mut self.status_name.lock());
-        *self.autoscaler.lock() =
-            Some(pod.object_ref(&())).filter(|pod| pod.namespace.as_ref() == Some(&self.namespace));
-
         Some(line)
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::ObjectReference;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource};
 use parking_lot::Mutex;
@@ -47,9 +46,7 @@ pub struct Cluster {
     pub namespace: String,
     pub health: Arc<ApiHealth>,
     pub nodes: Arc<NodeCache>,
-    /// Cluster-autoscaler's pod, once it has been read.
-    pub(super) autoscaler: Arc<Mutex<Option<ObjectReference>>>,
-    /// Of its status config map, which a flag of that pod's can change.
+    /// Of cluster-autoscaler's status config map, which a flag can change.
     pub(super) status_name: Arc<Mutex<String>>,
     pub(super) refusals: Arc<Refusals>,
 }
@@ -82,17 +79,9 @@ impl Cluster {
         // Our loops are the retries, and an eviction that a PDB refuses looks like throttling.
         config.default_retry = false;
         let namespace = namespace.unwrap_or(config.default_namespace.clone());
-        let (nodes, autoscaler, refusals) = Default::default();
+        let (nodes, refusals) = Default::default();
         let status_name = Arc::new(Mutex::new(STATUS_NAME.into()));
-        Ok(Self {
-            client: config.try_into()?,
-            namespace,
-            health,
-            nodes,
-            autoscaler,
-            status_name,
-            refusals,
-        })
+        Ok(Self { client: config.try_into()?, namespace, health, nodes, status_name, refusals })
     }
 
     #[must_use]

@@ -7,10 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 use spot_expander_core::model::{NodeName, sanitize};
-use spot_expander_core::record::KubeEvent;
+use spot_expander_core::record::{KubeEvent, PodIdentity};
 
 use super::Writer;
-use super::pending::PodIdentity;
 
 const COMPONENT: &str = "spot-expander";
 
@@ -65,16 +64,15 @@ impl Writer {
                 ObjectReference { uid: Some(name.as_ref().into()), ..named("Node", name.as_ref()) }
             }
             About::Pod(pod) => ObjectReference {
-                namespace: Some(pod.namespace.clone()),
+                namespace: Some(pod.name.namespace.to_string()),
                 uid: Some(pod.uid.clone()),
-                ..named("Pod", &pod.name)
+                ..named("Pod", &pod.name.name)
             },
-            About::Autoscaler => {
-                self.autoscaler.lock().clone().unwrap_or_else(|| ObjectReference {
-                    namespace: Some(self.namespace.clone()),
-                    ..named("ConfigMap", &self.status_name())
-                })
-            }
+            // Its own Events are there, and its pod's would be hard to find after a rollout.
+            About::Autoscaler => ObjectReference {
+                namespace: Some(self.namespace.clone()),
+                ..named("ConfigMap", &self.status_name())
+            },
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Finds cluster-autoscaler's Deployment, our own pods and Nodes, for commands that keep no watch.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Container, Node, Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use spot_expander_core::model::{CommandLine, InstanceId, Labels, sanitize};
+use spot_expander_core::model::{CommandLine, InstanceId, Labels, NamespacedName, sanitize};
 
 use super::autoscaler::command_line;
 use super::{Cluster, node, within};
@@ -37,6 +38,12 @@ pub enum FindError {
     Api(#[from] ApiError),
     #[error("there are several, in {0}: give --autoscaler-namespace")]
     Several(String),
+}
+
+impl fmt::Display for Replica {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        NamespacedName::new(&self.namespace, &self.name).fmt(f)
+    }
 }
 
 impl Autoscaler {

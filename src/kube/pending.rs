@@ -1,56 +1,63 @@
-//! Which pods are still waiting for a node. Listed after a hold, which needs no watch.
+//! The watch of pods that have no node.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
+use futures::{Stream, StreamExt, future};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::ListParams;
-use spot_expander_core::model::{CallOutcome, PodKey};
+use kube::ResourceExt;
+use kube::runtime::watcher::Event;
+use spot_expander_core::model::Role;
+use spot_expander_core::record::{PodEvent, PodIdentity};
 
-use super::{Cluster, within};
-use crate::telemetry::ApiResult;
-use crate::timeouts;
-
-const PAGE: u32 = 500;
-
-pub struct PodIdentity {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-}
+use super::{Cluster, cache, pod};
 
 impl Cluster {
-    /// `None` if our role may not list them.
-    pub async fn pending_pods(&self) -> ApiResult<Option<HashMap<PodKey, PodIdentity>>> {
-        match self
-            .health
-            .record("pods:list", within(timeouts::KUBE_QUERY, self.list_pending()).await)
-        {
-            Err(error) if error.outcome == CallOutcome::Denied => Ok(None),
-            listed => listed.map(Some),
-        }
+    /// A pod that is bound leaves the watch just as one that is deleted does, but only the latter is
+    /// marked for deletion first.
+    pub fn watch_pending(&self) -> impl Stream<Item = PodEvent> {
+        let mut listed = HashSet::new();
+        let events =
+            self.watch::<Pod>("pending pods:list,watch", "spec.nodeName=,status.phase=Pending");
+        events.filter_map(move |event| {
+            future::ready(match event {
+                Event::Init => {
+                    listed.clear();
+                    Some(PodEvent::Listed(None))
+                }
+                Event::InitDone => Some(PodEvent::Listed(Some(std::mem::take(&mut listed)))),
+                Event::InitApply(pod) => {
+                    listed.insert(identity(&pod).key());
+                    news_of(&pod)
+                }
+                Event::Apply(pod) => news_of(&pod),
+                Event::Delete(pod) if pod.metadata.deletion_timestamp.is_some() => news_of(&pod),
+                Event::Delete(pod) => Some(PodEvent::Bound(identity(&pod).key())),
+            })
+        })
     }
+}
 
-    async fn list_pending(&self) -> kube::Result<HashMap<PodKey, PodIdentity>> {
-        let api = Api::<Pod>::all(self.client.clone());
-        let mut query =
-            ListParams::default().fields("spec.nodeName=,status.phase=Pending").limit(PAGE);
-        let mut pending = HashMap::new();
-        loop {
-            let page = api.list_metadata(&query).await?;
-            let pods = page.items.into_iter().map(|pod| pod.metadata);
-            pending.extend(pods.filter(|pod| pod.deletion_timestamp.is_none()).map(|pod| {
-                let [namespace, name, uid] =
-                    [pod.namespace, pod.name, pod.uid].map(Option::unwrap_or_default);
-                (
-                    PodKey::new(namespace.as_bytes(), name.as_bytes(), uid.as_bytes()),
-                    PodIdentity { namespace, name, uid },
-                )
-            }));
-            query.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if query.continue_token.is_none() {
-                return Ok(pending);
-            }
-        }
+fn news_of(pod: &Pod) -> Option<PodEvent> {
+    let spec = pod.spec.as_ref()?;
+    if pod.metadata.deletion_timestamp.is_some() {
+        Some(PodEvent::Deleted(identity(pod).key()))
+    } else if spec.node_name.as_ref().is_some_and(|name| !name.is_empty()) {
+        Some(PodEvent::Bound(identity(pod).key()))
+    } else {
+        let since =
+            unschedulable_since(pod).filter(|_| pod::role(pod, spec, true) == Role::Work)?;
+        Some(PodEvent::Unschedulable { pod: identity(pod), since })
     }
+}
+
+fn unschedulable_since(pod: &Pod) -> Option<Timestamp> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    let condition = conditions
+        .find(|it| it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"))?;
+    Some(condition.last_transition_time.as_ref().or(pod.metadata.creation_timestamp.as_ref())?.0)
+}
+
+fn identity(pod: &Pod) -> PodIdentity {
+    PodIdentity { name: cache::name(pod), uid: pod.uid().unwrap_or_default() }
 }

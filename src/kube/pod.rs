@@ -88,7 +88,7 @@ impl PodReader {
     }
 }
 
-fn role(pod: &Pod, spec: &PodSpec, beside_us: bool) -> Role {
+pub(super) fn role(pod: &Pod, spec: &PodSpec, beside_us: bool) -> Role {
     let stands_for = pod.labels().get(PLACEHOLDER).filter(|_| beside_us);
     let noted = |key| pod.annotations().contains_key(key);
     if let Some(of) = stands_for.and_then(|key| PodKey::parse(key)) {

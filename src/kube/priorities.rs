@@ -1,12 +1,10 @@
 //! The priority expander's config map. Ours carries a fingerprint of what we wrote, so that anyone
 //! else's edit shows, and keeps what was there before under a key that cluster-autoscaler ignores.
 
-use std::hash::Hasher;
-
-use fnv::FnvHasher;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams};
+use spot_expander_core::model::digest;
 
 use super::{Access, Cluster, Writer};
 use crate::timeouts;
@@ -97,7 +95,5 @@ impl Writer {
 }
 
 fn fingerprint(text: &str) -> String {
-    let mut hasher = FnvHasher::default();
-    hasher.write(text.as_bytes());
-    format!("{:016x}", hasher.finish())
+    format!("{:016x}", digest(text))
 }

@@ -3,6 +3,8 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Cluster, Writer, within};
@@ -27,14 +29,28 @@ impl SharedMap {
         get: "configmaps:get spot-expander-ledger",
         patch: "configmaps:patch spot-expander-ledger",
     };
+    pub const RECORD: Self = Self {
+        name: "spot-expander-record",
+        key: "record",
+        get: "configmaps:get spot-expander-record",
+        patch: "configmaps:patch spot-expander-record",
+    };
 }
 
 /// As it was read. A write from this fails if it has changed since.
 pub struct Stored {
     map: SharedMap,
     /// An empty object until something is stored.
-    pub json: String,
+    json: String,
     version: Option<String>,
+}
+
+impl Stored {
+    pub fn content<T: DeserializeOwned>(&self) -> Result<T, String> {
+        serde_json::from_str(&self.json).map_err(|error| {
+            format!("{} is left alone, as it can't be read: {error}", self.map.name)
+        })
+    }
 }
 
 impl Cluster {
@@ -57,7 +73,7 @@ impl Writer {
     /// Returns false if another process has stored something meanwhile.
     pub async fn store(
         &self,
-        content: &Value,
+        content: &impl Serialize,
         Stored { map, version, .. }: Stored,
     ) -> ApiResult<bool> {
         let version = match version {
@@ -75,7 +91,12 @@ impl Writer {
         };
         let metadata = json!({"name": map.name, "resourceVersion": version});
         Ok(self
-            .apply(map, "spot-expander", metadata, json!({map.key: content.to_string()}))
+            .apply(
+                map,
+                "spot-expander",
+                metadata,
+                json!({map.key: serde_json::to_string(content).unwrap_or_default()}),
+            )
             .await?
             .is_some())
     }

@@ -27,7 +27,7 @@ impl Writer {
         Some(Swept { placeholders: self.release_all().await?, nodes: self.unmark_all(keep).await? })
     }
 
-    /// The lease, the decay curves and the ledger. A role that may not delete them never made them.
+    /// The lease, the decay curves and the record. A role that may not delete them never made them.
     pub async fn delete_own_objects(&self) {
         let params = DeleteParams::default();
         if self.allows(Access::Lease("delete")).await == Some(true) {
@@ -38,15 +38,15 @@ impl Writer {
             )
             .await;
         }
-        for name in [peaks::NAME, SharedMap::LEDGER.name] {
-            if self.allows(Access::ConfigMap("delete", name)).await == Some(true) {
-                self.attempt(
-                    "configmaps:delete",
-                    name,
-                    self.own::<ConfigMap>().delete(name, &params),
-                )
-                .await;
-            }
+        for name in [peaks::NAME, SharedMap::RECORD.name] {
+            self.delete_config_map(name).await;
+        }
+    }
+
+    pub async fn delete_config_map(&self, name: &'static str) {
+        if self.allows(Access::ConfigMap("delete", name)).await == Some(true) {
+            let (api, params) = (self.own::<ConfigMap>(), DeleteParams::default());
+            self.attempt("configmaps:delete", name, api.delete(name, &params)).await;
         }
     }
 

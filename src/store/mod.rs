@@ -139,7 +139,8 @@ impl Store {
                 self.save_now.notify_one();
                 warn!(%group, class = %failure.diagnosis.class, failed_at = %failure.at, "{event}");
             }
-            EngineEvent::Raised { group, after } if after.picks.contains(group) => {}
+            EngineEvent::Raised { after, .. } if after.agreed => {}
+            EngineEvent::Lost { machine, .. } => info!(%machine, "{event}"),
             EngineEvent::BalancesMarkets { .. } => warn!("{event}"),
             // Its failure is logged.
             EngineEvent::Handover(Report {

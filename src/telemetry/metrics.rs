@@ -1,7 +1,8 @@
 //! Prometheus metrics. Every label value is a literal from this crate, a decay set's name, or
-//! the id of one of the ledger's groups, whose number is bounded.
+//! the id of a group.
 
 mod family;
+mod groups;
 mod ledger;
 mod nodes;
 
@@ -24,6 +25,7 @@ use spot_expander_core::state::Obstacle;
 use strum::VariantNames;
 
 use self::family::{By, add};
+use self::groups::GroupMetrics;
 use self::ledger::LedgerMetrics;
 use self::nodes::NodeMetrics;
 
@@ -57,6 +59,7 @@ pub struct Metrics {
     permissions_missing: By<1, Gauge>,
     last_read: By<1, Gauge>,
     nodes: NodeMetrics,
+    of_groups: GroupMetrics,
     ledger: LedgerMetrics,
     pub state_saved: Gauge,
     pub certificate_expiry: Gauge,
@@ -120,6 +123,7 @@ impl Default for Metrics {
                 "When the served certificate ends",
             ),
             nodes: NodeMetrics::new(r),
+            of_groups: GroupMetrics::new(r),
             ledger: LedgerMetrics::new(r),
             registry,
         };
@@ -203,8 +207,8 @@ impl Metrics {
                 self.declines.get_or_create(&[("reason", reason)]).inc();
             }
             EngineEvent::LostYoungNode(_) => drop(self.nodes.bursts.inc()),
-            EngineEvent::Raised { group, after } => {
-                self.scale_up(if after.picks.contains(group) { "our-pick" } else { "other" });
+            EngineEvent::Raised { after, .. } => {
+                self.scale_up(if after.agreed { "our-pick" } else { "other" });
             }
             EngineEvent::RaisedUnasked(_) => self.scale_up("unasked"),
             EngineEvent::FailedOver { after, .. } | EngineEvent::HandedOver { after, .. } => {
@@ -218,6 +222,7 @@ impl Metrics {
     pub fn refresh(&self, engine: &Engine, now: Timestamp) {
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.nodes.refresh(engine.rebalance().map(|rebalance| &*rebalance.summary));
+        self.of_groups.refresh(engine, now);
         self.ledger.refresh(engine.own_ledger());
         self.groups.set(gauge(engine.state().groups().len()));
         let groups = engine.state().groups().values().map(|tracked| &tracked.group);

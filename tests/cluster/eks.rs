@@ -13,7 +13,7 @@ use spot_expander_testkit::control_plane::ControlPlane;
 use spot_expander_testkit::kubelets::Kubelets;
 use spot_expander_testkit::request::{Request, offer};
 use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
-use spot_expander_testkit::{eventually, port_forward};
+use spot_expander_testkit::{eventually, streams};
 
 use crate::chart;
 use crate::deploy::{in_container, pod_of};
@@ -64,7 +64,7 @@ pub struct Eks {
     pub cluster: ControlPlane,
     pub aws: FakeCloud,
     pub kubelets: Kubelets,
-    forwarded: port_forward::Pods,
+    forwarded: streams::Pods,
     /// With no region: that is to come from cluster-autoscaler.
     pub laptop: Setup,
     serial: u32,
@@ -99,7 +99,7 @@ impl Eks {
         cluster.create(LEASES, lease).await;
         let laptop =
             Setup::new(&aws).without_env("AWS_REGION").file("kubeconfig", &cluster.kubeconfig);
-        let forwarded = port_forward::serve(&cluster, "system").await;
+        let forwarded = streams::serve(&cluster, "system").await;
         let mut eks =
             Self { cluster, aws, kubelets: Kubelets::default(), forwarded, laptop, serial: 0 };
         eks.kubelets.round(&eks.cluster, &eks.aws).await;
@@ -138,7 +138,7 @@ impl Eks {
         let (setup, _) =
             in_container(objects, "spot-expander", setup.args(&["--autoscaler-pod", name]));
         let sidecar = setup.file("config.yaml", "polling: {groups: 1s}").start().await;
-        self.forwarded.lock().insert(name.into(), sidecar.admin);
+        self.forwarded.lock().insert(name.into(), sidecar.container());
         sidecar.priced(&id("base")).await;
         sidecar
     }

@@ -101,7 +101,7 @@ async fn a_failure_outlives_its_deleted_instance_and_hand_over_changes_nothing()
     gcp.resize("spot", 0);
     sidecar.until_group(&gcp.id("spot"), "verdict", "backed-off").await;
     assert_eq!(sidecar.ask(&both).await, [gcp.id("od")]);
-    sidecar.until_logged("--handover changes nothing").await;
+    sidecar.until_logged("hand-over changes nothing").await;
     assert_eq!(sidecar.json("/v1/groups").await["handover"]["mode"], "off");
 }
 

@@ -38,7 +38,7 @@ impl FakeCluster {
         let objects = Arc::default();
         let routes = Router::new()
             .route("/api/v1/nodes", get(nodes))
-            .route("/api/v1/pods", get(async || Json(json!({"metadata": {}, "items": []}))))
+            .route("/api/v1/pods", get(no_pods))
             .route(
                 "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status",
                 get(status),
@@ -99,6 +99,13 @@ async fn nodes(State(objects): Shared, RawQuery(query): RawQuery) -> String {
         json!({"metadata": {"resourceVersion": "1"}, "items": nodes.collect::<Vec<_>>()})
             .to_string()
     }
+}
+
+async fn no_pods(RawQuery(query): RawQuery) -> String {
+    if query.is_some_and(|query| query.contains("watch=true")) {
+        std::future::pending::<()>().await;
+    }
+    json!({"metadata": {"resourceVersion": "1"}, "items": []}).to_string()
 }
 
 async fn status(State(objects): Shared) -> Result<Json<Value>, StatusCode> {

@@ -98,6 +98,7 @@ impl ControlPlane {
              --service-account-key-file tls.crt --service-account-signing-key-file tls.key
              --service-account-issuer test --service-cluster-ip-range 10.0.0.0/24 --authorization-mode RBAC
              --endpoint-reconciler-type none --enable-priority-and-fairness=false
+             --feature-gates TranslateStreamCloseWebsocketRequests=false
              --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
         );
         let parsed = Kubeconfig::from_yaml(&kubeconfig).unwrap();

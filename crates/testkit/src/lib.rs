@@ -21,9 +21,9 @@ pub mod control_plane;
 pub mod kubelets;
 pub mod machines;
 pub mod manifests;
-pub mod port_forward;
 pub mod request;
 pub mod sidecar;
+pub mod streams;
 pub mod workload;
 
 use std::net::SocketAddr;

@@ -6,6 +6,7 @@ use std::fs::{
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output};
+use std::sync::Arc;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -14,6 +15,7 @@ use tempfile::TempDir;
 use super::cloud::FakeCloud;
 use super::eventually;
 use super::request::{Client, Request};
+use super::streams::Container;
 
 /// With nothing of the test's own environment, so no real credential or cluster can be found.
 pub fn command() -> Command {
@@ -250,6 +252,19 @@ impl Sidecar {
         let mut command = self.setup.beside();
         command.env("SPOT_EXPANDER_ADMIN_LISTEN", self.admin.to_string()).args(arguments);
         outcome(command).await
+    }
+
+    /// As a kubelet would reach it. In a pod, `doctor` has the server's arguments as variables.
+    pub fn container(&self) -> Container {
+        let (beside, flags) = (self.setup.beside(), self.setup.arguments.clone());
+        let command = move |arguments: &[String]| {
+            let mut command = command_of(beside.get_program().as_ref());
+            command.current_dir(beside.get_current_dir().unwrap()).args(arguments);
+            command.envs(beside.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            command.args(flags.iter().filter(|_| arguments[0] == "doctor"));
+            command
+        };
+        Container { admin: self.admin, command: Arc::new(command) }
     }
 
     /// A figure of /proc/PID/status, such as `VmRSS`, in MiB.

@@ -1,6 +1,7 @@
 //! `spot-expander plan`.
 
 mod imagined;
+mod settings;
 
 use std::collections::BTreeSet;
 use std::io::{Write, stdout};
@@ -14,7 +15,7 @@ use serde::Serialize;
 use spot_expander_core::model::{InstanceType, Inventory, Zone, counted, escape_json};
 use spot_expander_core::pick::hourly_usage;
 use spot_expander_core::rebalance::{self, GroupSnapshot, Peaks, PlanSummary};
-use spot_expander_core::settings::{Hours, Pattern, Rebalance, ReturnMode};
+use spot_expander_core::settings::Settings;
 use spot_expander_core::state::Usage;
 
 use super::layout::{HOURS_A_MONTH, money, paragraphs, print, table, wrapped};
@@ -27,12 +28,9 @@ use crate::controllers::nodes;
 use crate::kube::{ClusterCache, Freshness};
 use crate::{config, timeouts};
 
-const ASSUMED: &str = "The config turns no drain on, so this assumes that every on-demand node may return to \
-    spot, and that a node under half full is consolidated.";
-
 #[derive(Debug, Args)]
 pub struct Plan {
-    /// Plan with these settings, as for `serve`
+    /// Plan with these settings, as for `serve` [default: those that the sidecar runs with, if any]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -50,6 +48,8 @@ struct Page {
     status: Status,
     monthly: Monthly,
     missing_group: Option<MissingGroup>,
+    /// What to add to the config for that saving, if it turns no drain on.
+    config: Option<String>,
 }
 
 /// The spot group that would save most, beyond the drains.
@@ -73,27 +73,34 @@ struct Monthly {
 
 impl Plan {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut settings = config::load(self.config.as_deref())?;
-        let assumes = !settings.rebalance.drains();
-        if assumes {
-            let Rebalance { returns, consolidate_below, .. } = &mut settings.rebalance;
-            (returns.mode, returns.groups, *consolidate_below) =
-                (ReturnMode::Always, Some(Pattern::new(".*")?), 0.5);
-        }
-        // What only has to wait its time would move all the same.
-        let rebalance = &mut settings.rebalance;
-        (rebalance.returns.after, rebalance.consolidate_after, rebalance.dry_run) =
-            (Duration::ZERO, Duration::ZERO, true);
-        rebalance.hours = Hours::default();
-
-        let survey = Box::pin(self.survey.read(settings)).await?;
+        let given = self.config.as_deref().map(|path| config::load(Some(path))).transpose()?;
+        let survey = Box::pin(self.survey.read(given.clone().unwrap_or_default())).await?;
+        let running = match given {
+            Some(_) => None,
+            None => settings::running(&survey).await?,
+        };
+        let is_running = running.is_some();
+        let given = given.or(running).unwrap_or_default();
         let inventory = inventory(&survey).await?;
-        let (mut page, planned) = page(&survey, &inventory);
+        let plan_with = |settings: &Settings| {
+            survey.store.update(|engine| engine.configure(settings::without_delays(settings)));
+            page(&survey, &inventory)
+        };
+        let (mut page, planned) = if given.rebalance.drains() {
+            plan_with(&given)
+        } else {
+            // The figures are those of the very text that we print.
+            let (_, widest) =
+                plan_with(&settings::assuming(&given, &settings::config(&[".*".into()]))?);
+            let config = settings::config_for(&widest, &inventory, &survey);
+            let (page, planned) = plan_with(&settings::assuming(&given, &config)?);
+            (Page { config: Some(config).filter(|_| page.monthly.saving > 0.0), ..page }, planned)
+        };
         page.missing_group = missing_group(&survey, &inventory, &planned).await;
         if self.json {
             return Ok(writeln!(stdout(), "{}", escape_json(&serde_json::to_string(&page)?))?);
         }
-        Ok(print(&render(&page, assumes))?)
+        Ok(print(&render(&page, is_running))?)
     }
 }
 
@@ -126,12 +133,9 @@ fn page(Survey { store, .. }: &Survey, inventory: &Inventory) -> (Page, PlanSumm
     let (status, hourly, planned) = store.update(|engine| {
         let groups = GroupSnapshot::of(engine.picker(now));
         let plan = rebalance::plan(inventory, &groups, Some(&Peaks::new()), engine.settings(), now);
-        engine.planned(plan.summary.clone(), false);
-        let groups = engine.state().groups().values();
-        let hourly: Vec<_> = groups
-            .map(|tracked| hourly_usage(engine.picker(now).prices(), &tracked.group))
-            .collect();
-        (groups::view(engine, problems, now), hourly.iter().sum::<Usage>(), plan.summary)
+        engine.planned(plan.summary.clone(), false, now);
+        let hourly = hourly_usage(engine.picker(now));
+        (groups::view(engine, problems, now), hourly.values().sum::<Usage>(), plan.summary)
     });
     let saving =
         nodes_of(&status).filter(|node| moves(node)).filter_map(|node| node.saving_per_hour);
@@ -143,7 +147,7 @@ fn page(Survey { store, .. }: &Survey, inventory: &Inventory) -> (Page, PlanSumm
             * HOURS_A_MONTH,
         estimated: hourly.estimated,
     };
-    (Page { status, monthly, missing_group: None }, planned)
+    (Page { status, monthly, missing_group: None, config: None }, planned)
 }
 
 async fn missing_group(
@@ -168,7 +172,7 @@ fn moves(node: &Node) -> bool {
     !["stays", "given-up"].contains(&node.state.as_str())
 }
 
-fn render(Page { status, monthly, missing_group }: &Page, assumes: bool) -> Vec<String> {
+fn render(Page { status, monthly, missing_group, config }: &Page, is_running: bool) -> Vec<String> {
     let about =
         |amount| format!("{}{}", if monthly.estimated { "about " } else { "" }, money(amount));
     let rows = nodes_of(status).map(|node| {
@@ -209,8 +213,9 @@ fn render(Page { status, monthly, missing_group }: &Page, assumes: bool) -> Vec<
                 about(missing.monthly_saving)
             )
         }),
-        assumes.then(|| ASSUMED.into()),
+        is_running.then(|| "This goes by the config that the sidecar runs with.".into()),
         Some("Nothing was changed.".into()),
+        config.as_ref().map(|_| "To earn that saving, leave shadow and add this to the config:".into()),
     ];
     let parts = [
         status::group_table(&status.groups, &status.names, clock::now()),
@@ -218,6 +223,7 @@ fn render(Page { status, monthly, missing_group }: &Page, assumes: bool) -> Vec<
         status.problems.iter().flat_map(|problem| status::problem(problem, &status.mode)).collect(),
         status.unmatched_selectors.iter().flat_map(|text| wrapped("warning: ", text)).collect(),
         sentences.iter().flatten().flat_map(|text| wrapped("", text)).collect(),
+        config.iter().flat_map(|text| text.lines()).map(Into::into).collect(),
     ];
     paragraphs(parts)
 }

@@ -7,7 +7,10 @@ use plotters::prelude::{
 use spot_expander_core::model::TimestampExt;
 use spot_expander_core::state::{Slice, Usage};
 
-use super::wording::{HEADER, LEGEND, marked, monthly, percent, period, reliability, rows, shadow};
+use super::wording::{
+    HEADER, LEGEND, MONTH_HEADER, headline, marked, month_rows, monthly, percent, period,
+    reliability, rows, shadow,
+};
 use crate::admin::report::Report;
 
 // As in page.css.
@@ -24,12 +27,11 @@ struct Series {
 
 pub fn draw(report: &Report) -> anyhow::Result<String> {
     let total = &report.total;
-    let saved = total.on_demand_cost - total.cost;
     let figures = [
         ("Cost", marked(total.cost, total)),
         ("On demand", marked(total.on_demand_cost, total)),
-        ("Saved", percent(saved, total.on_demand_cost)),
-        ("Saved a month, at this rate", marked(monthly(saved, report), total)),
+        ("Saved by spot", percent(total.saved_by_spot(), total.on_demand_cost)),
+        ("Our share, a month", marked(monthly(total.saved_by.total(), report), total)),
         ("Node-hours on spot", percent(total.spot_node_hours, total.node_hours)),
     ];
     let costs = plot(
@@ -64,11 +66,17 @@ pub fn draw(report: &Report) -> anyhow::Result<String> {
                 style { (PreEscaped(include_str!("page.css"))) }
             }
             body {
-                h1 { "What spot has saved" }
+                h1 { "What the fleet has cost and saved" }
                 p.note { (period(report)) }
                 div.figures { @for (label, figure) in figures { div { (label) b { (figure) } } } }
+                @for sentence in headline(report) { p { (sentence) } }
                 (PreEscaped(costs))
                 (PreEscaped(nodes))
+                h2 { "By month" }
+                table {
+                    thead { tr { @for title in MONTH_HEADER { th { (title) } } } }
+                    tbody { @for row in month_rows(report) { tr { @for cell in row { td { (cell) } } } } }
+                }
                 h2 { "By group" }
                 table {
                     thead { tr { @for title in HEADER { th { (title) } } th {} } }

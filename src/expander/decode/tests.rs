@@ -33,7 +33,7 @@ fn decode(message: &[u8]) -> Result<Request, Refusal> {
 }
 
 fn pod(name: &str) -> Vec<u8> {
-    Pod { metadata: Some(ObjectMeta { name: name.into(), ..Default::default() }), spec: None }
+    Pod { metadata: Some(ObjectMeta { name: name.into(), ..Default::default() }), ..Pod::default() }
         .encode_to_vec()
 }
 

@@ -93,9 +93,11 @@ fn all_that_a_release_stored_is_there_once_it_has_been_opened_and_saved() {
                 remove(group, &["tags"]);
             }
         }
-        for part in ["fleet", "prices", "backoffs", "scale_ups", "waits", "fallbacks", "ledger"] {
+        for part in ["fleet", "prices", "backoffs", "scale_ups", "waits", "fallbacks"] {
             assert_eq!(saved[part], old[part], "{part}");
         }
+        remove(&mut old["ledger"], &["overruled"]);
+        assert_holds(&saved["ledger"], &old["ledger"]);
 
         let mut births = old["interruptions"]["births"].clone();
         for birth in each(&mut births) {
@@ -121,11 +123,25 @@ fn notices_and_recommendations_are_kept() {
     );
 }
 
+/// Everything that `old` has, with the same value.
+fn assert_holds(new: &Value, old: &Value) {
+    match old {
+        Value::Object(fields) => fields.iter().for_each(|(key, old)| assert_holds(&new[key], old)),
+        _ => assert_eq!(new, old),
+    }
+}
+
 /// The config map holds the same two values as the state file, in the same form.
 #[test]
-fn the_shared_ledger_is_unchanged() {
+fn the_ledger_that_had_no_number_opens_whole_and_a_later_one_is_refused() {
     let facts = &serde_json::from_str::<Value>(OF_E67F5D0).unwrap()["facts"];
-    let stored = json!({"ledger": facts["ledger"], "fallbacks": facts["fallbacks"]});
-    let ledger: SharedLedger = serde_json::from_value(stored.clone()).unwrap();
-    assert_eq!(json!(ledger), stored);
+    let mut stored = json!({"ledger": facts["ledger"], "fallbacks": facts["fallbacks"]});
+    stored["ledger"]["overruled"] = json!({"i-1": ["od", -0.25]});
+    let mut saved = json!(serde_json::from_str::<SharedLedger>(&stored.to_string()).unwrap());
+    assert_eq!(saved["ledger"]["credits"], json!({"i-1": {"group": "od", "shadow": -0.25}}));
+    remove(&mut stored["ledger"], &["overruled"]);
+    assert_holds(&saved, &stored);
+
+    assert_eq!(std::mem::replace(&mut saved["version"], 3.into()), 2);
+    assert!(serde_json::from_value::<SharedLedger>(saved).is_err());
 }

@@ -5,10 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
-use spot_expander_core::model::sanitize;
 use spot_expander_core::state::{Ledger, Usage};
 
-use super::family::add;
+use super::family::{add, group_label};
 
 type Total = Counter<f64, AtomicU64>;
 type ByGroup = Family<[(&'static str, String); 1], Total>;
@@ -19,7 +18,7 @@ struct Figure<T> {
     of: fn(&T) -> f64,
 }
 
-const OF_GROUPS: [Figure<Usage>; 7] = [
+const OF_GROUPS: [Figure<Usage>; 9] = [
     Figure {
         name: "node_hours",
         help: "Hours that machines have run",
@@ -43,12 +42,26 @@ const OF_GROUPS: [Figure<Usage>; 7] = [
         of: |usage| usage.outages,
     },
     Figure { name: "outage_seconds", help: "Their length", of: |usage| usage.outage_seconds },
+    Figure {
+        name: "lost_nodes",
+        help: "Spot machines that the cloud took back",
+        of: |usage| usage.lost_nodes,
+    },
+    Figure {
+        name: "idle_commitments",
+        help: "The part of the on-demand cost that idle commitments would have paid",
+        of: |usage| usage.idle_commitments,
+    },
 ];
 const OF_ALL: [Figure<Ledger>; 9] = [
-    Figure { name: "served_pods", help: "Pods whose nodes came", of: |ledger| ledger.tally.pods },
+    Figure {
+        name: "served_pods",
+        help: "Pods that have waited for a node",
+        of: |ledger| ledger.tally.pods,
+    },
     Figure {
         name: "pod_wait_seconds",
-        help: "Their time from the first request to that",
+        help: "Their time from becoming unschedulable until they had one",
         of: |ledger| ledger.tally.pod_wait_seconds,
     },
     Figure {
@@ -105,7 +118,7 @@ impl LedgerMetrics {
         let raise =
             |counter: &Total, to: f64| counter.inner().store(to.to_bits(), Ordering::Relaxed);
         for (id, usage) in &ledger.groups {
-            let label = [("group", sanitize(id.as_ref()).replace(['"', '\\'], "_"))];
+            let label = group_label(id.as_ref());
             for (family, Figure { of, .. }) in self.of_groups.iter().zip(OF_GROUPS) {
                 raise(&family.get_or_create(&label), of(usage));
             }

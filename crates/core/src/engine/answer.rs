@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Call, Engine, Leadership};
+use super::{Call, Engine};
 use crate::handover::{HandoverOutcome, Report, Verdict};
 use crate::model::timing::REPLY_MARGIN;
 use crate::model::{Candidate, GroupId, PendingPod, ScaleUpRequest, TimestampExt};
@@ -38,7 +38,9 @@ impl Engine {
             option.pods.optimize();
             self.state.labels.note(&option.template.labels);
         }
-        self.leadership.take_if(|role| *role != Leadership::Leader);
+        if self.is_standby() {
+            self.leadership_read(None, now);
+        }
         // The process before us may have held these pods, or launched for them. A search would do
         // either a second time.
         let is_inherited =
@@ -113,16 +115,25 @@ impl Engine {
     ) -> Arc<Decision> {
         let (request, observed) = (&*call.request, self.settings.writes.is_read_only());
         let hold = reply.as_ref().err().copied();
-        let decision = self.record.replied(Decision {
-            times: 1,
-            at: now,
-            pods: request.pods.len(),
-            ranking,
-            hold,
-            picks: reply.unwrap_or_default(),
-            observed,
-            raised: None,
-        });
+        // What our placeholders save is counted with their drain.
+        let is_measured =
+            !observed && hold.is_none() && request.pods.iter().any(PendingPod::is_real);
+        let places = is_measured.then(|| self.expanders.places(request, &ranking));
+        let decision = self.record.replied(
+            request,
+            Decision {
+                places_without_us: places.unwrap_or_default(),
+                agreed: false,
+                times: 1,
+                at: now,
+                pods: request.pods.len(),
+                ranking,
+                hold,
+                picks: reply.unwrap_or_default(),
+                observed,
+                raised: None,
+            },
+        );
         self.follow_reply(request, &decision, now);
         if self.is_searching_for(call) {
             self.settle_search(&decision, now);

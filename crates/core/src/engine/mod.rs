@@ -9,6 +9,7 @@ mod nodes;
 mod outcomes;
 mod polling;
 mod reads;
+mod records;
 mod withdrawals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,10 +22,10 @@ use polling::Schedule;
 use crate::doctor;
 use crate::handover::{Handover, HandoverOutcome};
 use crate::model::{AutoscalerInfo, GroupId, NodeGroup, Scope};
-use crate::pick::Picker;
-use crate::record::{Decision, EngineEvent, Journal, RebalanceStatus, Recorder, SharedLedger};
+use crate::pick::{Expanders, Picker};
+use crate::record::{Archivist, Decision, EngineEvent, RebalanceStatus, Recorder};
 use crate::settings::Settings;
-use crate::state::{LaunchTimeouts, Ledger, State};
+use crate::state::{LaunchTimeouts, State};
 
 /// That of the cluster-autoscaler beside us. Only the leader asks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +43,9 @@ pub struct Engine {
     /// `None` while nothing is planned for running nodes.
     rebalance: Option<RebalanceStatus>,
     record: Recorder,
+    archivist: Archivist,
+    /// Cluster-autoscaler's others.
+    expanders: Expanders,
     /// Why each failing group was last left as it is, and when.
     not_withdrawn: BTreeMap<GroupId, (HandoverOutcome, Timestamp)>,
     /// We have said that spot is balanced with on-demand.
@@ -90,6 +94,7 @@ impl Engine {
 
     pub fn leadership_read(&mut self, leadership: Option<Leadership>, now: Timestamp) {
         self.leadership = leadership;
+        self.record.accounts().is_standby = self.is_standby();
         if self.is_standby() {
             self.state.launches.another_process_is_asked(&self.state.autoscaler.flags, now);
         }
@@ -146,6 +151,7 @@ impl Engine {
         self.state.fallbacks.forget(&self.state.groups);
         self.state.launches.forget(now);
         self.handover.forget(now);
+        self.record.forget(&self.state, now);
     }
 
     /// The groups whose size should be read every round.
@@ -170,36 +176,6 @@ impl Engine {
 
     pub fn unmatched_selectors(&self) -> Vec<String> {
         doctor::unmatched_selectors(&self.state, &self.settings)
-    }
-
-    /// Right after the event was taken, while the state still shows whom it concerns.
-    pub fn note_in(&self, journal: &mut Journal, event: &EngineEvent, now: Timestamp) {
-        journal.note(
-            event,
-            &self.state.scale_ups,
-            self.handover.request().map(|request| &**request),
-            now,
-        );
-    }
-
-    /// What this process alone has entered.
-    pub fn own_ledger(&self) -> &Ledger {
-        self.record.own_ledger()
-    }
-
-    /// Enters the time since the last entry in the ledger.
-    pub fn account(&mut self, now: Timestamp) {
-        self.record.accounts().enter(&mut self.state, &self.settings, now);
-    }
-
-    /// Takes in what the cluster has, and returns what it should have.
-    pub fn share_ledger(&mut self, stored: SharedLedger) -> SharedLedger {
-        self.record.accounts().share(&mut self.state, stored)
-    }
-
-    /// The cluster has what [`share_ledger`](Self::share_ledger) last returned.
-    pub fn ledger_stored(&mut self) {
-        self.record.accounts().stored();
     }
 }
 

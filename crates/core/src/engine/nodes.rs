@@ -86,6 +86,7 @@ impl Engine {
             if let Some(tracked) = self.state.groups.get_mut(&group) {
                 tracked.count_loss(now);
             }
+            self.record.lost(&self.state.ledger, group.clone(), machine.clone(), now);
             if begins_burst {
                 self.record.tell(EngineEvent::LostYoungNode(group.clone()));
             }
@@ -123,7 +124,8 @@ impl Engine {
     }
 
     /// Tells of what has changed since the plan before.
-    pub fn planned(&mut self, summary: PlanSummary, standby: bool) {
+    pub fn planned(&mut self, summary: PlanSummary, standby: bool, now: Timestamp) {
+        self.record.planned(&mut self.state, &summary, &self.settings, now);
         let latest = RebalanceStatus { summary: Arc::new(summary), standby };
         self.record.tell_all(latest.news_since(self.rebalance.take()));
         self.rebalance = Some(latest);

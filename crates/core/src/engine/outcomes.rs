@@ -17,7 +17,7 @@ const LONG_SEARCH: u32 = 2;
 impl Engine {
     pub(super) fn announce_raises(&mut self) {
         for (asked_at, group) in self.state.scale_ups.take_raised() {
-            self.record.raised(&mut self.state.ledger, asked_at, group);
+            self.record.raised(&mut self.state.ledger, asked_at, group, &self.settings);
         }
     }
 
@@ -88,7 +88,7 @@ impl Engine {
     }
 
     fn spot_failed(&mut self, group: &GroupId, pods: &[PodKey], now: Timestamp) {
-        self.record.spot_failed(&mut self.state, group, pods);
+        self.record.spot_failed(&mut self.state, group, pods, &self.settings);
         let tracked = self.state.groups.get_mut(group);
         let was_undisturbed =
             tracked.as_ref().is_some_and(|tracked| tracked.is_undisturbed(&self.settings, now));

@@ -12,7 +12,8 @@ use crate::model::{
     NodeGroup, PriceKey, Reservation, TimestampExt,
 };
 use crate::pick::Prepaid;
-use crate::record::EngineEvent;
+use crate::pick::priorities::Tiers;
+use crate::record::{EngineEvent, PodEvent};
 use crate::state::{CaStatus, GroupState, Readiness, State};
 
 /// Request signing fails well before clocks differ by this much, so a later date is garbage.
@@ -61,7 +62,9 @@ impl Engine {
             .find(|decision| decision.ranking.iter().any(|option| option.group == *id))
             .map(|decision| decision.at);
         drop(recent);
-        if !asked_at.is_some_and(|at| self.record.raised(&mut self.state.ledger, at, id.clone())) {
+        if !asked_at.is_some_and(|at| {
+            self.record.raised(&mut self.state.ledger, at, id.clone(), &self.settings)
+        }) {
             self.record.tell(EngineEvent::RaisedUnasked(id.clone()));
         }
     }
@@ -111,6 +114,7 @@ impl Engine {
 
     /// A release that is already known stays: it came from the operator, or from this same pod.
     pub fn autoscaler_read(&mut self, line: &CommandLine) {
+        self.expanders.set_chain(line.expanders());
         let autoscaler = &mut self.state.autoscaler;
         autoscaler.release = autoscaler.release.or(line.release());
         autoscaler.flags = line.flags();
@@ -120,6 +124,15 @@ impl Engine {
         autoscaler.startup_taints = line.all(&["--startup-taint", "--ignore-taint"]);
         autoscaler.startup_taint_prefixes = line.all(&["--startup-taint-prefix"]);
         autoscaler.balancing = line.balancing();
+    }
+
+    /// Those of cluster-autoscaler's priority expander.
+    pub fn priorities_read(&mut self, priorities: Tiers) {
+        self.expanders.priorities = Some(priorities);
+    }
+
+    pub fn pods_read(&mut self, event: PodEvent, now: Timestamp) {
+        self.record.pods_read(event, now);
     }
 
     /// The cloud no longer has it.

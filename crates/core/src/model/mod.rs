@@ -65,6 +65,8 @@ pub use resources::{Amounts, ResourceList, is_accelerator, is_device};
 pub use selector::{Affinity, LabelSelector, Labels, Requirement, Taint, Toleration, satisfies};
 pub use tags::Tags;
 pub(crate) use text::one_line;
-pub use text::{brief, counted, escape_json, parse_duration, parse_percent, sanitize};
+pub use text::{
+    brief, counted, digest, escape_json, parse_duration, parse_percent, printable, sanitize,
+};
 pub use time::{TimestampExt, Timing};
 pub use workload::{ResourceQuota, WorkloadStatus};

@@ -7,12 +7,14 @@ use std::hash::Hasher;
 use std::time::Duration;
 
 use fnv::FnvHasher;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Amounts, Balancing, CapacityType, GroupId, ResourceList};
 
 /// A pod that requests nothing still takes one of a node's slots.
 const LEAST_WORK: u32 = 10;
+const NAME_BITS: u64 = (1 << 40) - 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ScaleUpRequest {
@@ -131,6 +133,8 @@ pub struct PendingPod {
     /// It has a `DoNotSchedule` spread over zones.
     #[serde(skip)]
     pub hard_zone_spread: bool,
+    #[serde(skip)]
+    pub unschedulable_since: Option<Timestamp>,
 }
 
 impl PendingPod {
@@ -144,6 +148,7 @@ impl PendingPod {
             patience: None,
             placeholder: None,
             hard_zone_spread: false,
+            unschedulable_since: None,
         }
     }
 
@@ -170,9 +175,15 @@ impl PodKey {
         Self(hasher.finish())
     }
 
-    /// The same for all pods that have had this name.
+    /// The same for all pods that have had this name. Its low bits are of the name alone.
     pub fn of_name(namespace: &[u8], name: &[u8]) -> Self {
-        Self::new(namespace, name, b"")
+        let (namespace, name) = (Self::new(namespace, b"", b""), Self::new(b"", name, b""));
+        Self(namespace.0 & !NAME_BITS | name.0 & NAME_BITS)
+    }
+
+    /// Whether two [names](Self::of_name) differ at most in their namespaces.
+    pub fn is_namesake_of(self, other: Self) -> bool {
+        (self.0 ^ other.0) & NAME_BITS == 0
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
 use jiff::SignedDuration;
 
 const LONGEST: usize = 600;
@@ -9,6 +12,18 @@ const LONGEST: usize = 600;
 /// Outside text as one bounded line that can't move a cursor, forge a log line or reverse itself.
 pub fn sanitize(text: &str) -> String {
     one_line(text, LONGEST)
+}
+
+/// Outside text that keeps its lines and spaces, and can do no more than that.
+pub fn printable(text: &str) -> String {
+    text.chars().filter(|c| *c == '\n' || !is_unsafe(*c)).collect()
+}
+
+/// Stands for a long id in what is stored, and is the same in every release.
+pub fn digest(text: &str) -> u64 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(text.as_bytes());
+    hasher.finish()
 }
 
 pub(crate) fn one_line(text: &str, longest: usize) -> String {

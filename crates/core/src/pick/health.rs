@@ -179,6 +179,16 @@ impl<'a> Health<'a> {
         }
     }
 
+    /// The groups that are skipped as a whole for their failures.
+    pub fn outages(self) -> impl Iterator<Item = &'a GroupId> {
+        self.state.groups.keys().filter(move |id| {
+            matches!(
+                self.exclusion_of(id),
+                Some(Exclusion::BackedOff { .. } | Exclusion::Stuck { .. })
+            )
+        })
+    }
+
     /// Why we would not ask the group for one more node, if we wouldn't.
     pub fn exclusion_of(self, group: &GroupId) -> Option<Exclusion> {
         self.objections(self.state.groups.get(group)?, 1, None).exclusion

@@ -6,6 +6,7 @@
 
 mod assess;
 mod bill;
+mod expanders;
 mod fallback;
 mod health;
 mod leftovers;
@@ -21,6 +22,7 @@ mod spread;
 mod terms;
 mod usage;
 
+pub use expanders::Expanders;
 pub use fallback::{fallback_premium, spot_has_failed};
 pub use health::{Doubt, Exclusion, GroupHealth, Health, Reach};
 pub use pools::{Evidence, Share};
@@ -30,3 +32,4 @@ pub use rank::Picker;
 pub use ranked::{Demotion, HoldCause, Ranked};
 pub use reply::Hold;
 pub use usage::hourly_usage;
+pub(crate) use usage::usage_of;

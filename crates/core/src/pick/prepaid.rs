@@ -213,7 +213,7 @@ impl Prepaid {
 }
 
 /// What one on-demand node of the group takes of a commitment.
-fn node_in(unit: CommitmentUnit, group: &NodeGroup, prices: Prices<'_>) -> f64 {
+pub(super) fn node_in(unit: CommitmentUnit, group: &NodeGroup, prices: Prices<'_>) -> f64 {
     match unit {
         CommitmentUnit::Nodes => 1.0,
         CommitmentUnit::Vcpus => {
@@ -225,7 +225,7 @@ fn node_in(unit: CommitmentUnit, group: &NodeGroup, prices: Prices<'_>) -> f64 {
     }
 }
 
-fn pay(nodes: &mut f64, each: f64, left: &mut f64) {
+pub(super) fn pay(nodes: &mut f64, each: f64, left: &mut f64) {
     let paid = nodes.min(left.max(0.0) / each);
     *nodes -= paid;
     *left -= paid * each;

@@ -163,7 +163,7 @@ impl Ranked {
     }
 
     /// Whether it is close enough to a better one that another expander may as well choose.
-    pub(super) fn ties_with(&self, best: &Self, settings: &Settings) -> bool {
+    pub(crate) fn ties_with(&self, best: &Self, settings: &Settings) -> bool {
         // Risk draws spot's cost towards on-demand's, which doesn't make them equally good buys.
         let retrying_spot = best.is_spot() && best.risk > 0.0;
         let limit = best.expected * (1.0 + settings.tie_tolerance);

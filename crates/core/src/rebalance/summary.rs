@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use crate::model::{
-    DrainBackoff, DrainReason, EvictionBlocker, NamespacedName, NodeName, Phase, counted, sanitize,
+    DrainBackoff, DrainReason, EvictionBlocker, InstanceId, NamespacedName, NodeName, Phase,
+    counted, sanitize,
 };
 use crate::settings::Dimension;
 
@@ -64,6 +65,8 @@ pub struct NodeSummary {
     pub saving: Option<f64>,
     /// The nodes that a consolidation which is yet to begin would buy.
     pub replacement: Option<String>,
+    /// The machines that hold room for its pods.
+    pub destinations: Vec<InstanceId>,
 }
 
 #[derive(Clone, Debug, PartialEq, IntoStaticStr)]

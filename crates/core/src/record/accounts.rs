@@ -1,34 +1,38 @@
 //! Keeps the [`Ledger`], and shares it with the other replica and with the next pod.
 //!
-//! Every replica sees the same fleet, so of two ledgers of one period the later is right about
-//! money. Only one is asked, so what each has tallied is added.
+//! Every replica sees the same fleet and the same pods, so of two ledgers of one period the later is
+//! right about money, waits and lost nodes. A standby leaves those entries to the leader, and keeps
+//! what it has lately seen in case it takes over. Only one replica is asked, so what each has tallied
+//! of scale-ups is added.
 //!
 //! An outage is a spell in which a whole group was skipped for its failures, so a dry zone of a
-//! group that has others is none. In shadow, each machine that cluster-autoscaler bought against
-//! our pick is compared with what that pick would have cost for the same work, for as long as the
-//! machine runs. A scale-up that is under way when the leader's pod is replaced is left out of the
-//! counts, though its machines are billed.
+//! group that has others is none. A scale-up that is under way when the leader's pod is replaced is
+//! left out of the counts, though its machines are billed and its pods' waits count.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Decisions;
-use crate::model::{GroupId, InstanceId, TimestampExt};
-use crate::pick::{Exclusion, Picker, hourly_usage};
+use super::format::Format;
+use crate::model::{GroupId, TimestampExt};
+use crate::pick::{Picker, hourly_usage};
 use crate::settings::{Settings, WriteMode};
-use crate::state::{Fallbacks, Ledger, State, Tally, Usage, may_run};
+use crate::state::{Fallbacks, Ledger, Observation, State, Tally, Usage};
 
 /// For this long, the fleet is taken to be as it was read. A longer gap is left out.
 const LONGEST_GAP: Duration = Duration::from_mins(3);
+/// A standby makes the entries itself when the leader's are older than this.
+const LEADER_SILENT: Duration = Duration::from_secs(90);
 
 /// As it is kept in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SharedLedger {
-    ledger: Ledger,
+    version: Format<2>,
+    pub ledger: Ledger,
     fallbacks: Fallbacks,
 }
 
@@ -39,8 +43,11 @@ pub struct Accounts {
     /// How much of its tally the cluster has, and has been given to store.
     stored: Tally,
     offered: Tally,
+    /// Oldest first.
+    recent: VecDeque<(Timestamp, Observation)>,
     /// The last reply whose failure was counted as avoidable.
     blamed: Option<Timestamp>,
+    pub(crate) is_standby: bool,
 }
 
 impl Accounts {
@@ -48,58 +55,67 @@ impl Accounts {
         &self.own
     }
 
-    /// Enters the time since the last entry, if the groups have lately been read.
+    pub(super) fn observe(&mut self, observation: Observation, now: Timestamp) {
+        // The counters of waits are summed over the replicas.
+        if !self.is_standby || matches!(observation, Observation::Lost { .. }) {
+            self.own.observe(&observation, now);
+        }
+        self.recent.push_back((now, observation));
+    }
+
+    pub(crate) fn forget(&mut self, now: Timestamp) {
+        while self.recent.pop_front_if(|(at, _)| now.after(*at) > LONGEST_GAP).is_some() {}
+    }
+
+    /// Enters what has happened since the last entry, and its cost if the groups have lately been read.
     pub fn enter(&mut self, state: &mut State, settings: &Settings, now: Timestamp) {
-        let patience = LONGEST_GAP.max(settings.polling.groups * 2);
-        let read = state.groups.values().filter(|tracked| tracked.first_read_at().is_some());
-        let is_known =
-            read.map(|tracked| tracked.read_at).max().is_some_and(|at| now.after(at) < patience);
-        // The first prices take a moment, and what is entered before them would stay an estimate.
-        let awaits_prices = state.prices == <_>::default()
-            && state
-                .groups
-                .values()
-                .all(|tracked| tracked.first_read_at() > Some(now.minus(LONGEST_GAP / 2)));
-        if !is_known || settings.writes == WriteMode::Unconfigured {
-            return;
+        let ledger = &state.ledger;
+        let last = ledger.observed_until.or(ledger.period.as_ref().map(|period| period.end));
+        let is_ours = !self.is_standby || last.is_none_or(|at| now.after(at) >= LEADER_SILENT);
+        state.ledger.credits.forget(&state.groups);
+        if let Some(hourly) = hourly(Picker { state, settings, now }) {
+            let awaits_prices = awaits_prices(state, now);
+            for ledger in [&mut self.own].into_iter().chain(is_ours.then_some(&mut state.ledger)) {
+                let last = ledger.period.as_ref().map(|period| period.end);
+                let from = last.filter(|at| now.after(*at) < LONGEST_GAP).unwrap_or(now);
+                if from == now || from < now && !awaits_prices {
+                    ledger.enter(from..now, &hourly);
+                }
+            }
         }
-        let last = state.ledger.period.as_ref().map(|period| period.end);
-        let from = last.filter(|at| now.after(*at) < LONGEST_GAP).unwrap_or(now);
-        if from > now || awaits_prices && from < now {
-            return;
+        if is_ours {
+            let ledger = &mut state.ledger;
+            let until = ledger.observed_until.replace(now);
+            let news = self.recent.iter().filter(|(at, _)| until <= Some(*at) && *at < now);
+            news.for_each(|(at, observation)| ledger.observe(observation, *at));
         }
-        let usage = usage_over(state, settings, now.after(from), now);
-        state.ledger.enter(from..now, &usage);
-        self.own.enter(from..now, &usage);
     }
 
     /// Takes in what the cluster has, and returns what it should have.
     pub fn share(&mut self, state: &mut State, stored: SharedLedger) -> SharedLedger {
-        let SharedLedger { ledger: mut theirs, fallbacks } = stored;
+        let SharedLedger { ledger: mut theirs, fallbacks, .. } = stored;
         let ours = &mut state.ledger;
-        let tally = match (theirs.period.clone(), ours.period.clone()) {
-            (None, _) => ours.tally,
-            (Some(their), own) => {
-                let (tally, mut overruled) = (theirs.tally, std::mem::take(&mut theirs.overruled));
-                overruled.append(&mut ours.overruled);
-                match own {
-                    Some(own) if own.start == their.start && own.end >= their.end => {}
-                    Some(own) if own.start >= their.end => {
-                        theirs.append(ours);
-                        *ours = theirs;
-                    }
-                    _ => *ours = theirs,
+        if let Some(their) = theirs.period.clone() {
+            let tally = theirs.tally.plus(self.stored..self.own.tally);
+            let mut credits = std::mem::take(&mut theirs.credits);
+            credits.adopt(std::mem::take(&mut ours.credits));
+            let is_later = |end| (end, ours.observed_until) >= (their.end, theirs.observed_until);
+            match ours.period.clone() {
+                Some(own) if own.start == their.start && is_later(own.end) => {}
+                Some(own) if own.start >= their.end => {
+                    theirs.append(ours);
+                    theirs.tally = theirs.tally.plus(Tally::default()..ours.tally);
+                    *ours = theirs;
                 }
-                ours.overruled = overruled;
-                tally.plus(self.stored..self.own.tally)
+                _ => *ours = theirs,
             }
-        };
-        (ours.tally, self.offered) = (tally, self.own.tally);
-        let groups = &state.groups;
-        ours.overruled
-            .retain(|machine, (group, _)| groups.is_empty() || may_run(machine, group, groups));
-        let unread = state.fallbacks.adopt(fallbacks, groups);
-        SharedLedger { ledger: ours.clone(), fallbacks: unread.and(&state.fallbacks) }
+            (ours.tally, ours.credits) = (tally.with_waits_of(ours.tally), credits);
+        }
+        self.offered = self.own.tally;
+        ours.credits.forget(&state.groups);
+        let unread = state.fallbacks.adopt(fallbacks, &state.groups);
+        let fallbacks = unread.and(&state.fallbacks);
+        SharedLedger { version: Format, ledger: ours.clone(), fallbacks }
     }
 
     /// The cluster has what [`share`](Self::share) last returned.
@@ -112,16 +128,6 @@ impl Accounts {
         count(&mut self.own.tally);
     }
 
-    /// `waits` are those of the pods that have got their nodes.
-    pub(super) fn served(&mut self, ledger: &mut Ledger, waits: &[Duration]) {
-        let longest = waits.iter().copied().max().unwrap_or_default();
-        self.tally(ledger, |tally| {
-            tally.pods += waits.len() as f64;
-            tally.pod_wait_seconds += waits.iter().sum::<Duration>().as_secs_f64();
-            tally.longest_wait_seconds = tally.longest_wait_seconds.max(longest.as_secs_f64());
-        });
-    }
-
     /// A raise of the group has failed pods that have waited `since` then.
     pub(super) fn failed(
         &mut self,
@@ -129,12 +135,13 @@ impl Accounts {
         decisions: &Decisions,
         group: &GroupId,
         since: Timestamp,
+        settings: &Settings,
     ) {
         let mut theirs = decisions.iter().take_while(|decision| decision.at >= since);
         let offered =
             theirs.find(|decision| decision.raised.as_ref().is_none_or(|raised| raised == group));
-        let overruled =
-            offered.filter(|decision| decision.is_overruled_by(group)).map(|decision| decision.at);
+        let overruled = offered.filter(|decision| decision.is_overruled_by(group, settings));
+        let overruled = overruled.map(|decision| decision.at);
         let avoidable =
             overruled.is_some() && std::mem::replace(&mut self.blamed, overruled) != overruled;
         self.tally(ledger, |tally| {
@@ -144,71 +151,35 @@ impl Accounts {
     }
 }
 
-/// In shadow, notes what our pick would have saved on machines that were bought against it.
-pub(super) fn note_overruled(
-    ledger: &mut Ledger,
-    decisions: &Decisions,
-    group: &GroupId,
-    machines: &[InstanceId],
-    asked_at: Timestamp,
-) {
-    let decision = decisions.iter().find(|decision| decision.at <= asked_at);
-    let saved = decision.filter(|decision| decision.is_overruled_by(group)).and_then(|decision| {
-        let mut options = decision.ranking.iter();
-        let theirs = options.find(|option| option.group == *group && option.cost() > 0.0)?;
-        Some(1.0 - decision.best()?.cost() / theirs.cost())
-    });
-    let Some(saved) = saved else { return };
-    ledger.overruled.extend(machines.iter().map(|id| (id.clone(), (group.clone(), saved))));
+/// The first prices take a moment, and what is entered before them would stay an estimate.
+fn awaits_prices(state: &State, now: Timestamp) -> bool {
+    let since = Some(now.minus(LONGEST_GAP / 2));
+    state.prices == <_>::default()
+        && state.groups.values().all(|tracked| tracked.first_read_at() > since)
 }
 
-fn usage_over(
-    state: &mut State,
-    settings: &Settings,
-    time: Duration,
-    now: Timestamp,
-) -> BTreeMap<GroupId, Usage> {
-    let groups = &state.groups;
-    state.ledger.overruled.retain(|machine, (group, _)| may_run(machine, group, groups));
-    let (picker, hours) = (Picker { state, settings, now }, time.as_secs_f64() / 3600.0);
-    let is_out = |id: &&GroupId| {
-        matches!(
-            picker.health().exclusion_of(id),
-            Some(Exclusion::BackedOff { .. } | Exclusion::Stuck { .. })
-        )
-    };
-    let out: BTreeSet<_> = groups.keys().filter(is_out).cloned().collect();
-    let began = |id| !state.ledger.out.contains(id);
-
-    let active =
-        groups.iter().filter(|(id, tracked)| tracked.group.size.live > 0 || out.contains(id));
-    let usage = active.map(|(id, tracked)| {
-        let hourly = hourly_usage(picker.prices(), &tracked.group);
-        let fallbacks = state.fallbacks.groups().filter(|group| *group == id).count();
-        let overruled = state.ledger.overruled.values().filter(|(group, _)| group == id);
-        let in_shadow = |sign: f64| {
-            let machines =
-                overruled.clone().fold(0.0, |sum, (_, saved)| sum + (sign * saved).max(0.0));
-            hourly.cost * hours * machines / hourly.node_hours.max(1.0)
-        };
-        let usage = Usage {
-            node_hours: hourly.node_hours * hours,
-            spot_node_hours: hourly.spot_node_hours * hours,
-            cost: hourly.cost * hours,
-            on_demand_cost: hourly.on_demand_cost * hours,
-            estimated: hourly.estimated && hours > 0.0,
-            fallback_extra_cost: fallbacks as f64 * picker.prices().premium(&tracked.group) * hours,
-            shadow_saving: in_shadow(1.0),
-            shadow_extra_cost: in_shadow(-1.0),
-            outages: f64::from(out.contains(id) && began(id)),
-            outage_seconds: f64::from(out.contains(id)) * time.as_secs_f64(),
-            name: hourly.name,
-        };
-        (id.clone(), usage)
-    });
-    let usage = usage.collect();
-    state.ledger.out = out;
-    usage
+/// `None` unless the groups have lately been read.
+fn hourly(
+    picker @ Picker { state, settings, now }: Picker<'_>,
+) -> Option<BTreeMap<GroupId, Usage>> {
+    let read = state.groups.values().filter(|tracked| tracked.first_read_at().is_some());
+    let patience = LONGEST_GAP.max(settings.polling.groups * 2);
+    let read_at = read.map(|tracked| tracked.read_at).max()?;
+    if now.after(read_at) >= patience || settings.writes == WriteMode::Unconfigured {
+        return None;
+    }
+    let mut hourly = hourly_usage(picker);
+    state.ledger.credits.add_to(&mut hourly);
+    for group in state.fallbacks.groups().filter_map(|id| state.group(id)) {
+        if let Some(usage) = hourly.get_mut(&group.id) {
+            usage.fallback_extra_cost += picker.prices().premium(group);
+        }
+    }
+    for id in picker.health().outages() {
+        let unused = Usage { name: state.name_of(id).into(), ..Usage::default() };
+        hourly.entry(id.clone()).or_insert(unused).outage_seconds = 3600.0;
+    }
+    Some(hourly)
 }
 
 #[cfg(test)]

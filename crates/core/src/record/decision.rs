@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use crate::model::{GroupId, TimestampExt, brief, counted};
 use crate::pick::{Basis, Hold, Ranked};
+use crate::settings::Settings;
 
 /// Groups listed by name in one line.
 const MAX_NAMED: usize = 4;
@@ -27,6 +28,8 @@ pub struct Decision {
     pub pods: usize,
     /// Every option, best first.
     pub ranking: Vec<Ranked>,
+    /// The place of each of those with cluster-autoscaler's other expanders, if we can tell.
+    pub places_without_us: Vec<u32>,
     /// Empty for a hold.
     pub picks: Vec<GroupId>,
     pub hold: Option<Hold>,
@@ -34,6 +37,8 @@ pub struct Decision {
     pub observed: bool,
     /// The group that cluster-autoscaler then raised, once a read has shown it.
     pub raised: Option<GroupId>,
+    /// That was our choice for its pods.
+    pub agreed: bool,
     /// How many holds in a row it stands for, as the last of them.
     pub times: u32,
 }
@@ -61,19 +66,52 @@ impl Decisions {
         decision
     }
 
+    pub(super) fn at(&self, asked_at: Timestamp) -> Option<&Decision> {
+        self.0.iter().find(|decision| decision.at <= asked_at).map(Arc::as_ref)
+    }
+
     /// Returns the reply of that time, unless a raise has followed it already.
-    pub(super) fn raised(&mut self, asked_at: Timestamp, group: &GroupId) -> Option<Arc<Decision>> {
+    pub(super) fn raised(
+        &mut self,
+        asked_at: Timestamp,
+        group: &GroupId,
+        settings: &Settings,
+    ) -> Option<Arc<Decision>> {
         let decision = self.0.iter_mut().find(|decision| decision.at <= asked_at);
         let decision = decision.filter(|decision| decision.raised.is_none())?;
-        Arc::make_mut(decision).raised = Some(group.clone());
+        let raised = Arc::make_mut(decision);
+        (raised.raised, raised.agreed) = (Some(group.clone()), raised.chose(group, settings));
         Some(Arc::clone(decision))
     }
 }
 
 impl Decision {
-    /// Whether, in shadow, we would not have picked this group.
-    pub(super) fn is_overruled_by(&self, group: &GroupId) -> bool {
-        self.observed && !self.picks.contains(group)
+    pub(super) fn is_overruled_by(&self, group: &GroupId, settings: &Settings) -> bool {
+        self.observed && !self.chose(group, settings)
+    }
+
+    /// Whether this group is our choice for its pods. A reply names only one of several groups that
+    /// unlike pods need, and their order makes no difference.
+    fn chose(&self, group: &GroupId, settings: &Settings) -> bool {
+        let is_as_good = || {
+            let theirs = self.option(group).filter(|_| self.hold.is_none())?;
+            let (_, ours) = self.rivals_of(theirs).next()?;
+            let is_elsewhere = self.best()?.pods.is_disjoint(&theirs.pods);
+            Some(is_elsewhere && theirs.ties_with(ours, settings))
+        };
+        self.picks.contains(group) || is_as_good() == Some(true)
+    }
+
+    pub(crate) fn option(&self, group: &GroupId) -> Option<&Ranked> {
+        self.ranking.iter().find(|option| option.group == *group)
+    }
+
+    /// The options for any of the same pods, itself among them, best first and with their indexes.
+    pub(crate) fn rivals_of<'a>(
+        &'a self,
+        option: &'a Ranked,
+    ) -> impl Iterator<Item = (usize, &'a Ranked)> + Clone {
+        self.ranking.iter().enumerate().filter(|(_, other)| !other.pods.is_disjoint(&option.pods))
     }
 
     pub fn best(&self) -> Option<&Ranked> {

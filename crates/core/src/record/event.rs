@@ -56,6 +56,10 @@ pub enum EngineEvent {
         failed_launches: usize,
         after: Duration,
     },
+    Lost {
+        group: GroupId,
+        machine: InstanceId,
+    },
     LostYoungNode(GroupId),
     Node {
         name: NodeName,
@@ -83,7 +87,7 @@ impl fmt::Display for EngineEvent {
             }
             Self::BackoffEnded(scope) => write!(f, "the backoff on {scope} has ended"),
             Self::BackoffCleared(scope) => write!(f, "an operator cleared the backoff on {scope}"),
-            Self::Raised { group, after } if after.picks.contains(group) => {
+            Self::Raised { group, after } if after.agreed => {
                 write!(f, "cluster-autoscaler raised {group}")
             }
             Self::Raised { group, after } => {
@@ -95,7 +99,7 @@ impl fmt::Display for EngineEvent {
             Self::Joined { group, machines, pods, waited } => {
                 let (nodes, pods) = (counted(machines.len(), "node"), counted(pods.len(), "pod"));
                 write!(f, "{nodes} of {group} joined for {pods}")?;
-                waited.map_or(Ok(()), |time| write!(f, ", {} after the first request", brief(time)))
+                waited.map_or(Ok(()), |time| write!(f, ", which had waited up to {}", brief(time)))
             }
             Self::RaisedUnasked(group) => write!(f, "{group} was raised without our being asked"),
             Self::FailedOver { group, after } => {
@@ -129,6 +133,7 @@ impl fmt::Display for EngineEvent {
                     "handed over to {group} after {after:.1}s, as nothing launched in {pools}"
                 )
             }
+            Self::Lost { group, .. } => write!(f, "{group} lost a node to the cloud"),
             Self::LostYoungNode(group) => {
                 write!(f, "{group} lost a young node to the cloud")
             }

@@ -1,20 +1,24 @@
 //! What has happened to each pod and node, for `explain`. A pod is known only by a hash of its
 //! namespace and name.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+mod keeping;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, EngineEvent};
 use crate::handover::{HandoverOutcome, Report};
-use crate::model::{GroupId, InstanceId, NodeName, PodKey, ScaleUpRequest, counted};
+use crate::model::{GroupId, InstanceId, NodeName, PodKey, ScaleUpRequest, TimestampExt, counted};
 use crate::pick::Ranked;
 use crate::state::{Attempt, ScaleUps, Waits};
 
-const MAX_ENTRIES: usize = 2000;
-/// In all entries together.
-const MAX_PODS: usize = 200_000;
+/// A failure that is read later than this was before our time, and the record has it.
+const NEWS_FOR: Duration = Duration::from_mins(2);
+/// After so long, the same thing again is a step of its own.
+const REPEATS_WITHIN: Duration = Duration::from_mins(15);
 /// Of the options that a pick passed over.
 const MAX_REASONS: usize = 6;
 
@@ -31,14 +35,15 @@ pub struct Journal {
     nodes: BTreeMap<InstanceId, NodeName>,
 }
 
-#[derive(Debug)]
-struct Entry {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
     line: StoryLine,
     /// By name, in order.
     pods: Vec<PodKey>,
     /// By the names of their Nodes and of their machines.
     nodes: Vec<String>,
     /// Entries that follow each other with the same are one.
+    #[serde(skip)]
     repeat: Option<&'static str>,
 }
 
@@ -46,7 +51,7 @@ struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoryLine {
     pub at: Timestamp,
-    /// `picked`, `held`, `raised`, `failed`, `handover`, `joined`, `fell-back` or `drain`.
+    /// `picked`, `held`, `raised`, `failed`, `handover`, `joined`, `fell-back`, `lost` or `drain`.
     pub step: String,
     pub text: String,
     pub reasons: Vec<String>,
@@ -61,6 +66,8 @@ pub enum Subject<'a> {
     Node(&'a str),
     /// What decisions alone don't show.
     Handovers,
+    /// Failures, lost nodes and fallbacks, with all that happened to their pods.
+    Incidents,
 }
 
 impl Journal {
@@ -71,7 +78,7 @@ impl Journal {
             self.names.retain(|pod, _| waits.of(*pod).is_some());
             self.waiting = self.names.len();
         }
-        names.truncate(MAX_PODS / 4);
+        names.truncate(keeping::MAX_PODS / 4);
         self.asked = names.iter().map(|(pod, _)| *pod).collect();
         self.names.extend(names);
     }
@@ -129,9 +136,17 @@ impl Journal {
             EngineEvent::Failed { failure, .. } if failure.diagnosis.direct => {
                 ("failed", searched_for())
             }
-            EngineEvent::Failed { group, .. } => {
+            EngineEvent::Failed { group, failure, .. } => {
                 repeat = Some("failed");
-                ("failed", pods_of(group, &Attempt::is_failing))
+                let pods = pods_of(group, &Attempt::is_failing);
+                if pods.is_empty() && now.after(failure.at) > NEWS_FOR {
+                    return;
+                }
+                ("failed", pods)
+            }
+            EngineEvent::Lost { machine, .. } => {
+                (repeat, nodes) = (Some("lost"), self.names_of(std::slice::from_ref(machine)));
+                ("lost", Vec::new())
             }
             EngineEvent::Handover(Report { group, outcome }) => match outcome {
                 // Its failure says as much.
@@ -170,10 +185,11 @@ impl Journal {
         pods.sort_unstable();
         pods.dedup();
         // The cloud retries one group's launch again and again.
-        let subject = if let EngineEvent::Failed { group, .. } = event {
-            Some(group.to_string())
-        } else {
-            None
+        let subject = match event {
+            EngineEvent::Failed { group, .. } | EngineEvent::Lost { group, .. } => {
+                Some(group.to_string())
+            }
+            _ => None,
         };
         self.add(
             Entry { line: StoryLine::once(step, text, reasons, now), pods, nodes, repeat },
@@ -182,29 +198,36 @@ impl Journal {
     }
 
     fn add(&mut self, entry: Entry, subject: Option<&str>) {
-        if entry.pods.is_empty() && entry.nodes.is_empty() && entry.line.step != "handover" {
+        if entry.pods.is_empty()
+            && entry.nodes.is_empty()
+            && !["handover", "failed"].contains(&&*entry.line.step)
+        {
             return;
         }
         let earlier = self.entries.iter_mut().rev().filter(|kept| kept.pods == entry.pods);
         let is_same = |kept: &&mut Entry| {
             kept.repeat == entry.repeat
+                && entry.line.at.after(kept.line.last_at) < REPEATS_WITHIN
                 && subject.is_none_or(|group| kept.line.text.split(' ').next() == Some(group))
         };
         if let Some(same) = earlier.take_while(|kept| kept.repeat.is_some()).find(is_same) {
             (same.line.times, same.line.last_at) = (same.line.times + 1, entry.line.at);
-            return;
+            return same.nodes.extend(entry.nodes);
         }
         self.entries.push_back(entry);
-        let mut pods: usize = self.entries.iter().map(|kept| kept.pods.len()).sum();
-        while self.entries.len() > MAX_ENTRIES || pods > MAX_PODS {
-            pods -= self.entries.pop_front().map_or(pods, |oldest| oldest.pods.len());
-        }
+        self.trim();
     }
 
     fn names_of(&self, machines: &[InstanceId]) -> Vec<String> {
         let nodes =
             machines.iter().filter_map(|machine| self.nodes.get(machine)).map(AsRef::as_ref);
         nodes.chain(machines.iter().map(InstanceId::name)).map(str::to_owned).collect()
+    }
+
+    /// Those of any namespace that have had this [name](PodKey::of_name).
+    pub fn namesakes_of(&self, name: PodKey) -> BTreeSet<PodKey> {
+        let pods = self.entries.iter().flat_map(|entry| &entry.pods);
+        pods.filter(|pod| pod.is_namesake_of(name)).copied().collect()
     }
 
     /// Oldest first. A node's story begins with that of the pods that it was bought for.
@@ -216,6 +239,7 @@ impl Journal {
             .iter()
             .enumerate()
             .find(|(_, entry)| names(entry) && !entry.pods.is_empty());
+        let incidents = matches!(subject, Subject::Incidents).then(|| self.incidents());
         let belongs = |(at, entry): &(usize, &Entry)| match subject {
             Subject::Pod(pod) => has(entry, pod),
             Subject::Node(_) => {
@@ -224,6 +248,7 @@ impl Journal {
                         *at < until && joined.pods.iter().any(|pod| has(entry, pod))
                     })
             }
+            Subject::Incidents => incidents.as_ref().is_some_and(|incidents| incidents[*at]),
             Subject::Handovers => {
                 !["picked", "held", "raised", "drain"].contains(&entry.line.step.as_str())
             }

@@ -7,15 +7,22 @@
 mod accounts;
 mod decision;
 mod event;
+mod format;
 mod journal;
 mod kube_event;
+mod pending;
 mod plans;
 mod recorder;
+mod savings;
+mod shared;
 
 pub use accounts::SharedLedger;
 pub use decision::{Decision, Decisions};
 pub use event::EngineEvent;
 pub use journal::{Journal, StoryLine, Subject};
 pub use kube_event::{KubeEvent, Throttle};
+pub use pending::{Pending, PendingPods, PodEvent, PodIdentity, Waiting};
 pub use plans::RebalanceStatus;
 pub(crate) use recorder::Recorder;
+pub(crate) use shared::Archivist;
+pub use shared::{Occasion, SharedRecord};

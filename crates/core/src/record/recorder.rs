@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::accounts::{self, Accounts};
-use super::{Decision, Decisions, EngineEvent};
-use crate::model::{GroupId, PodKey, TimestampExt};
-use crate::state::{Filled, Ledger, State};
+use super::accounts::Accounts;
+use super::savings::Prospects;
+use super::{Decision, Decisions, EngineEvent, PendingPods, PodEvent};
+use crate::model::{GroupId, InstanceId, PodKey, ScaleUpRequest, TimestampExt};
+use crate::pick::Picker;
+use crate::rebalance::PlanSummary;
+use crate::settings::Settings;
+use crate::state::{Filled, Ledger, Observation, State};
 
 /// Keeps the decisions and the ledger's counts, and queues the events from which the log, the
 /// metrics, Kubernetes Events and the [`Journal`](super::Journal) are made.
@@ -15,6 +19,8 @@ use crate::state::{Filled, Ledger, State};
 pub struct Recorder {
     decisions: Decisions,
     accounts: Accounts,
+    pending: PendingPods,
+    prospects: Prospects,
     events: Vec<EngineEvent>,
 }
 
@@ -43,30 +49,78 @@ impl Recorder {
         std::mem::take(&mut self.events)
     }
 
-    pub fn replied(&mut self, decision: Decision) -> Arc<Decision> {
+    pub fn pending(&self) -> &PendingPods {
+        &self.pending
+    }
+
+    pub fn pods_read(&mut self, event: PodEvent, now: Timestamp) {
+        self.pending.read(event, now).into_iter().for_each(|it| self.accounts.observe(it, now));
+    }
+
+    /// Cluster-autoscaler stays silent about a pod for its provisioning time at most.
+    pub fn forget(&mut self, state: &State, now: Timestamp) {
+        self.pending
+            .forget(now.minus(state.autoscaler.flags.max_node_provision_time * 2), &state.waits);
+        self.accounts.forget(now);
+    }
+
+    pub fn replied(&mut self, request: &ScaleUpRequest, decision: Decision) -> Arc<Decision> {
+        self.pending.asked(request, &decision.ranking, decision.at);
         let decision = self.decisions.add(decision);
         self.tell(EngineEvent::Replied(Arc::clone(&decision)));
         decision
     }
 
     /// Tells of the first raise after a reply. Returns false if there was no such reply, or raise.
-    pub fn raised(&mut self, ledger: &mut Ledger, asked_at: Timestamp, group: GroupId) -> bool {
-        let Some(after) = self.decisions.raised(asked_at, &group) else { return false };
+    pub fn raised(
+        &mut self,
+        ledger: &mut Ledger,
+        asked_at: Timestamp,
+        group: GroupId,
+        settings: &Settings,
+    ) -> bool {
+        self.decisions.at(asked_at).inspect(|it| self.prospects.raised(it, &group, settings));
+        let Some(after) = self.decisions.raised(asked_at, &group, settings) else { return false };
         if after.observed {
-            let agreed = after.picks.contains(&group);
             self.accounts.tally(ledger, |tally| {
-                *(if agreed { &mut tally.agreed } else { &mut tally.disagreed }) += 1.0;
+                *(if after.agreed { &mut tally.agreed } else { &mut tally.disagreed }) += 1.0;
             });
         }
         self.tell(EngineEvent::Raised { group, after });
         true
     }
 
+    pub fn lost(&mut self, ledger: &Ledger, group: GroupId, machine: InstanceId, now: Timestamp) {
+        // A new pod reads of the last hour's losses again.
+        if !ledger.has_lost(&machine) {
+            self.tell(EngineEvent::Lost { group: group.clone(), machine: machine.clone() });
+            self.accounts.observe(Observation::Lost { group, machine }, now);
+        }
+    }
+
+    pub fn planned(
+        &mut self,
+        state: &mut State,
+        plan: &PlanSummary,
+        settings: &Settings,
+        now: Timestamp,
+    ) {
+        for (machine, credit) in self.prospects.planned(plan, Picker { state, settings, now }) {
+            state.ledger.credits.add(machine, credit);
+        }
+    }
+
     /// It counts only while some of the pods still wait.
-    pub fn spot_failed(&mut self, state: &mut State, group: &GroupId, pods: &[PodKey]) {
+    pub fn spot_failed(
+        &mut self,
+        state: &mut State,
+        group: &GroupId,
+        pods: &[PodKey],
+        settings: &Settings,
+    ) {
         let waits = pods.iter().filter_map(|pod| state.waits.of(*pod));
         if let Some(since) = waits.map(|wait| wait.since).min() {
-            self.accounts.failed(&mut state.ledger, &self.decisions, group, since);
+            self.accounts.failed(&mut state.ledger, &self.decisions, group, since, settings);
         }
     }
 
@@ -82,11 +136,16 @@ impl Recorder {
         let Filled { group, pods, raised_at, machines, fell_back, .. } = raise;
         let State { waits, ledger, .. } = state;
         let waits = pods.iter().filter_map(|pod| waits.of(*pod));
-        let waited: Vec<_> = waits.clone().map(|wait| now.after(wait.since)).collect();
-        self.accounts.served(ledger, &waited);
-        accounts::note_overruled(ledger, &self.decisions, group, machines, *raised_at);
+        let since = pods.iter().filter_map(|pod| self.pending.since(*pod));
+        let since = since.chain(waits.clone().map(|wait| wait.since)).min();
+        self.pending.filled(pods, now).into_iter().for_each(|it| self.accounts.observe(it, now));
 
         let first_try = waits.filter(|wait| wait.failed_attempts > 0).map(|wait| wait.since).min();
+        if let Some(credit) = self.prospects.filled(raise, first_try.is_some()) {
+            for machine in machines {
+                ledger.credits.add(machine.clone(), credit.clone());
+            }
+        }
         if let Some(since) = first_try {
             self.tell(EngineEvent::FailedOver {
                 group: group.clone(),
@@ -98,7 +157,7 @@ impl Recorder {
             group: group.clone(),
             machines: machines.clone(),
             pods: pods.clone(),
-            waited: waited.into_iter().max(),
+            waited: since.map(|since| now.after(since)),
         });
         if *fell_back && !machines.is_empty() {
             self.accounts.tally(ledger, |tally| tally.fallback_nodes += machines.len() as f64);

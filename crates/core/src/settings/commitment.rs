@@ -25,14 +25,17 @@ pub enum CommitmentUnit {
 }
 
 impl Commitment {
-    /// We can't tell which of its types a group will launch, so all must match.
     pub fn covers(&self, group: &NodeGroup) -> bool {
-        let all_match = |types: &Pattern| {
+        self.groups.as_ref().is_none_or(|groups| groups.selects(group))
+            && self.covers_types_of(group)
+    }
+
+    /// We can't tell which of its types a group will launch, so all must match.
+    pub fn covers_types_of(&self, group: &NodeGroup) -> bool {
+        self.instance_types.as_ref().is_none_or(|types| {
             let mut machines = group.machines().iter();
             machines.len() > 0
                 && machines.all(|machine| types.matches(machine.instance_type.as_ref()))
-        };
-        self.groups.as_ref().is_none_or(|groups| groups.selects(group))
-            && self.instance_types.as_ref().is_none_or(all_match)
+        })
     }
 }

@@ -129,6 +129,11 @@ impl GroupState {
         self.history
     }
 
+    /// As another process has kept it.
+    pub fn recall(&mut self, history: History) {
+        self.history = history;
+    }
+
     pub fn failures_known(&self) -> bool {
         self.failures_known
     }

@@ -38,6 +38,11 @@ impl History {
         }
     }
 
+    /// How much there is to go by.
+    pub fn weight(self) -> f64 {
+        self.machine_hours + self.lost + self.filled + self.refused
+    }
+
     /// Per machine-hour. While there is little to go by, it is near `prior`.
     pub fn loss_rate(self, prior: f64) -> f64 {
         (self.lost + prior * PRIOR_HOURS) / (self.machine_hours + PRIOR_HOURS)

@@ -7,11 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupId, InstanceId, TimestampExt};
+use super::calendar::{Calendar, Period};
+use super::{Credits, Tally, Usage};
+use crate::model::{GroupId, InstanceId, TimestampExt, digest};
 
 /// These keep it well within a config map's megabyte.
 const MAX_GROUPS: usize = 1000;
 const MAX_SLICES: usize = 120;
+const MAX_LATELY_LOST: usize = 1000;
+/// Longer than a new pod reads the cloud's word on lost machines back.
+const LATELY: Duration = Duration::from_hours(2);
 const SHORTEST_SLICE: Duration = Duration::from_secs(10);
 const OTHERS: &str = "(other groups)";
 
@@ -27,31 +32,27 @@ pub struct Ledger {
     /// The groups that were in an outage at the last entry, so that each outage counts once.
     pub out: BTreeSet<GroupId>,
     pub tally: Tally,
-    /// In shadow, the machines that cluster-autoscaler bought against our pick, each with the
-    /// fraction of its price that our pick would have saved. That is negative if ours was dearer.
-    pub overruled: BTreeMap<InstanceId, (GroupId, f64)>,
+    #[serde(alias = "overruled")]
+    pub credits: Credits,
+    pub calendar: Calendar,
+    /// Every [`Observation`] before this has been entered, by us or by another replica.
+    pub observed_until: Option<Timestamp>,
+    /// By a digest of each machine's id, so that a new pod doesn't count it again.
+    lately_lost: BTreeMap<u64, Timestamp>,
 }
 
-/// One group's. Money is in the currency of its prices.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    pub name: String,
-    pub node_hours: f64,
-    pub spot_node_hours: f64,
-    pub cost: f64,
-    /// Of the same machines, had all been on-demand.
-    pub on_demand_cost: f64,
-    /// Some of either rests on an estimated price.
-    pub estimated: bool,
-    /// What its fallback nodes cost over the same machines on spot.
-    pub fallback_extra_cost: f64,
-    /// In shadow, what our picks would have saved on its machines, and what they would have added.
-    pub shadow_saving: f64,
-    pub shadow_extra_cost: f64,
-    /// Spells in which it was not to be picked for its failures, and their length.
-    pub outages: f64,
-    pub outage_seconds: f64,
+/// Something that every replica sees, and that must count once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// A pod's wait has ended. `counted` is how much of it an earlier one of these has told of.
+    Waited {
+        wait: Duration,
+        counted: Option<Duration>,
+    },
+    Lost {
+        group: GroupId,
+        machine: InstanceId,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,30 +65,32 @@ pub struct Slice {
     pub spot_node_hours: f64,
 }
 
-/// What only the replica that is asked can count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tally {
-    /// Those whose nodes came, and the sum of their times from the first request to that.
-    pub pods: f64,
-    pub pod_wait_seconds: f64,
-    pub longest_wait_seconds: f64,
-    pub failed_scale_ups: f64,
-    pub fallback_nodes: f64,
-    /// In shadow, cluster-autoscaler's raises of our pick, and of another option.
-    pub agreed: f64,
-    pub disagreed: f64,
-    /// Those of the latter that failed.
-    pub avoidable_failures: f64,
-}
-
 impl Ledger {
     pub fn total(&self) -> Usage {
         self.groups.values().sum()
     }
 
-    /// Enters what each group used during this time, which follows all that is entered.
-    pub fn enter(&mut self, during: Range<Timestamp>, usage: &BTreeMap<GroupId, Usage>) {
+    /// All of it, as one period.
+    pub fn so_far(&self) -> Option<Period> {
+        let Range { start: from, end: to } = self.period.clone()?;
+        let (covered_seconds, total) = (self.covered_seconds, self.total());
+        Some(Period { from, to, covered_seconds, total, scale_ups: self.tally })
+    }
+
+    /// Enters this time, which follows all that is entered, at each group's `hourly` usage.
+    pub fn enter(&mut self, during: Range<Timestamp>, hourly: &BTreeMap<GroupId, Usage>) {
+        if self.calendar.lacks(during.start) {
+            let so_far = self.so_far().unwrap_or_default();
+            self.calendar.begin_day(during.start, so_far);
+        }
+        let out = hourly.iter().filter(|(_, hourly)| hourly.outage_seconds > 0.0);
+        let was_out = std::mem::replace(&mut self.out, out.map(|(id, _)| id.clone()).collect());
+        let hours = during.end.after(during.start).as_secs_f64() / 3600.0;
+        let usage = hourly.iter().map(|(id, hourly)| {
+            let outages = f64::from(self.out.contains(id) && !was_out.contains(id));
+            (id.clone(), Usage { outages, ..hourly.times(hours) })
+        });
+        let usage: &BTreeMap<_, _> = &usage.collect();
         let covered_seconds = during.end.after(during.start).as_secs_f64();
         let Usage { cost, on_demand_cost, node_hours, spot_node_hours, .. } = usage.values().sum();
         let slice = Slice {
@@ -107,6 +110,40 @@ impl Ledger {
             self.extend(period, &later.groups, &later.slices);
             self.out.clone_from(&later.out);
         }
+        self.lately_lost.extend(&later.lately_lost);
+        self.observed_until = self.observed_until.max(later.observed_until);
+    }
+
+    pub fn has_lost(&self, machine: &InstanceId) -> bool {
+        self.lately_lost.contains_key(&digest(machine.as_ref()))
+    }
+
+    pub fn observe(&mut self, observation: &Observation, at: Timestamp) {
+        match observation {
+            Observation::Waited { wait, counted } => {
+                self.tally.waited(*wait, *counted);
+                self.calendar.waited(*wait);
+            }
+            Observation::Lost { machine, .. } if self.has_lost(machine) => {}
+            Observation::Lost { group, machine } => {
+                self.usage_of(group).lost_nodes += 1.0;
+                self.lately_lost.retain(|_, then| at.after(*then) < LATELY);
+                if self.lately_lost.len() < MAX_LATELY_LOST {
+                    self.lately_lost.insert(digest(machine.as_ref()), at);
+                }
+            }
+        }
+    }
+
+    pub fn lost_since(&self, since: Timestamp) -> usize {
+        self.lately_lost.values().filter(|at| **at >= since).count()
+    }
+
+    fn usage_of(&mut self, id: &GroupId) -> &mut Usage {
+        let has_room = self.groups.len() < MAX_GROUPS || self.groups.contains_key(id);
+        let id = if has_room { id.clone() } else { OTHERS.into() };
+        let name = id.name().into();
+        self.groups.entry(id).or_insert(Usage { name, ..Usage::default() })
     }
 
     fn extend(
@@ -117,18 +154,17 @@ impl Ledger {
     ) {
         let period = self.period.get_or_insert(during.clone());
         period.end = during.end;
+        let (start, length) = (period.start, period.end.after(period.start));
         for (id, usage) in usage {
-            if self.groups.len() < MAX_GROUPS || self.groups.contains_key(id) {
-                self.groups.entry(id.clone()).or_default().add(usage).name.clone_from(&usage.name);
-            } else {
-                self.groups.entry(OTHERS.into()).or_default().add(usage).name = OTHERS.into();
+            let entered = self.usage_of(id).add(usage);
+            if entered.name != OTHERS {
+                entered.name.clone_from(&usage.name);
             }
         }
         self.covered_seconds += slices.iter().map(|slice| slice.covered_seconds).sum::<f64>();
         self.slices.extend(slices);
 
         // Widths double, so that the new slices are made of whole old ones.
-        let (start, length) = (period.start, period.end.after(period.start));
         let slices = length.div_duration_f64(SHORTEST_SLICE) / MAX_SLICES as f64;
         let width = SHORTEST_SLICE.mul_f64(slices.max(1.0).log2().ceil().exp2());
         let index = |slice: &Slice| slice.from.after(start).div_duration_f64(width) as usize;
@@ -143,52 +179,5 @@ impl Ledger {
             }
             merges
         });
-    }
-}
-
-impl Usage {
-    fn add(&mut self, more: &Self) -> &mut Self {
-        self.node_hours += more.node_hours;
-        self.spot_node_hours += more.spot_node_hours;
-        self.cost += more.cost;
-        self.on_demand_cost += more.on_demand_cost;
-        self.estimated |= more.estimated;
-        self.fallback_extra_cost += more.fallback_extra_cost;
-        self.shadow_saving += more.shadow_saving;
-        self.shadow_extra_cost += more.shadow_extra_cost;
-        self.outages += more.outages;
-        self.outage_seconds += more.outage_seconds;
-        self
-    }
-
-    /// Of its node-hours.
-    pub fn spot_share(&self) -> Option<f64> {
-        (self.node_hours > 0.0).then(|| self.spot_node_hours / self.node_hours)
-    }
-}
-
-impl<'a> std::iter::Sum<&'a Self> for Usage {
-    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
-        let mut total = Self::default();
-        parts.for_each(|part| _ = total.add(part));
-        total
-    }
-}
-
-impl Tally {
-    /// With what was counted between two readings of another.
-    #[must_use]
-    pub fn plus(self, Range { start, end }: Range<Self>) -> Self {
-        let sum = |of: fn(&Self) -> f64| of(&self) + of(&end) - of(&start);
-        Self {
-            pods: sum(|tally| tally.pods),
-            pod_wait_seconds: sum(|tally| tally.pod_wait_seconds),
-            longest_wait_seconds: self.longest_wait_seconds.max(end.longest_wait_seconds),
-            failed_scale_ups: sum(|tally| tally.failed_scale_ups),
-            fallback_nodes: sum(|tally| tally.fallback_nodes),
-            agreed: sum(|tally| tally.agreed),
-            disagreed: sum(|tally| tally.disagreed),
-            avoidable_failures: sum(|tally| tally.avoidable_failures),
-        }
     }
 }

@@ -87,6 +87,7 @@ impl<'p, 'a> Progress<'p, 'a> {
                 }
             };
             summaries.record(&cluster[index], drain.reason, state, None);
+            summaries.name_destinations(&cluster[index], cluster);
         }
         self.ready
     }

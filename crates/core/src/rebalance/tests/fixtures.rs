@@ -172,6 +172,7 @@ impl Cluster {
         let stored = self.peaks_readable.then_some(&self.peaks);
         let Plan { peaks, release, patch, evict, reserve, summary } =
             plan(&self.inventory, &groups, stored, engine.settings(), now);
+        self.scene.engine.planned(summary.clone(), false, now);
         (self.peaks, self.summary) = (peaks, summary);
         let (mut released, mut evicted, mut reserved) = (Vec::new(), Vec::new(), Vec::new());
         for placeholder in release {

@@ -3,6 +3,7 @@
 use super::fixtures::{Cluster, NOTHING};
 use crate::engine::tests::fixtures::{on_demand, spot};
 use crate::settings::{Cap, Commitment, CommitmentUnit, ReturnMode};
+use crate::state::Cause;
 
 /// Full on-demand nodes of four vCPUs, and spot of sixteen that costs more than one of them.
 fn beside_large_spot(nodes: &[&str]) -> Cluster {
@@ -93,4 +94,22 @@ fn outside_the_hours_a_return_is_undone_and_maintenance_goes_on() {
     cluster.scene.engine.maintenance_read("od-1", cluster.scene.now);
     assert_eq!(cluster.rounds(), "reserve a");
     assert!(cluster.node("od-1").marks.maintenance);
+}
+
+#[test]
+fn a_return_is_credited_with_its_price_gap_from_when_its_node_is_gone() {
+    let mut cluster = super::fixtures::reserved();
+    let saved_in_an_hour = |cluster: &mut Cluster| {
+        for _ in 0..=60 {
+            cluster.scene.engine.account(cluster.scene.now);
+            cluster.wait(60);
+        }
+        format!("{:.2}", cluster.scene.state().ledger.total().saved_by.of(Cause::Returns))
+    };
+    assert_eq!(cluster.rounds(), "evict ab");
+    cluster.remove("ab").round();
+    assert_eq!(saved_in_an_hour(&mut cluster), "0.00");
+    cluster.inventory.nodes.remove(&"od-1".into());
+    cluster.round();
+    assert_eq!(saved_in_an_hour(&mut cluster), "0.07");
 }

@@ -1,5 +1,10 @@
+mod savings;
+mod waits;
+
 use super::*;
 use crate::engine::tests::fixtures::{NO_CAPACITY, Scene, on_demand, spot};
+use crate::model::Interruption;
+use crate::state::{Cause, Credit, Savings};
 
 /// Four spot nodes at 0.03 and one on-demand at 0.10, which is 0.22 an hour.
 fn fleet() -> Scene {
@@ -156,4 +161,53 @@ fn an_outage_that_begins_between_two_pods_counts_once() {
     let stored = share(&mut new, &stored);
     share(old.wait(80).resize("spot", 6).fail("spot", NO_CAPACITY), &stored);
     assert_eq!(cents(run(&mut old, 1).outages), 100);
+}
+
+#[test]
+fn months_and_days_are_differences_of_the_whole() {
+    let (mut ledger, start) =
+        (Ledger::default(), "2027-01-15T08:00Z".parse::<Timestamp>().unwrap());
+    let hourly = [("od".into(), Usage { cost: 0.22, ..Usage::default() })].into();
+    for hour in 0..100 * 24 {
+        let [from, to] = [hour, hour + 1].map(|hours| start.plus(Duration::from_hours(hours)));
+        ledger.enter(from..to, &hourly);
+    }
+    let hours = |since: Option<&str>| -> Vec<_> {
+        let since = since.map(|day| day.parse().unwrap());
+        let months = ledger.calendar.months(&ledger.so_far().unwrap(), since).into_iter();
+        months.map(|month| (month.total.cost / 0.22).round() as u32).collect()
+    };
+    assert_eq!(hours(None), [16 + 16 * 24, 28 * 24, 31 * 24, 24 * 24 + 8]);
+    assert_eq!(hours(Some("2026-01-01")), hours(None));
+    assert_eq!(hours(Some("2027-02-01")), hours(None)[1..]);
+    assert_eq!(hours(Some("2027-03-30")), [2 * 24, 24 * 24 + 8]);
+    assert_eq!(hours(Some("2027-05-01")), [0; 0]);
+}
+
+#[test]
+fn a_lost_node_counts_once_though_a_new_pod_reads_of_it_again() {
+    let (mut old, mut new) = (fleet(), fleet());
+    let lost = [Interruption { machine: "spot/0".into(), at: old.now }];
+    old.engine.interruptions_read(&"spot".into(), &lost, old.now);
+    run(&mut old, 1);
+    new.wait(70);
+    new.engine.interruptions_read(&"spot".into(), &lost, new.now);
+    share(&mut new, &share(&mut old, &SharedLedger::default()));
+    assert_eq!(cents(run(&mut new, 3).lost_nodes), 100);
+}
+
+#[test]
+fn the_largest_ledger_fits_a_config_map() {
+    let name = |nth| format!("eks-{}-{nth}", "x".repeat(100));
+    let mut scene = Scene::new((0..2000).map(|nth| spot(&name(nth), "m5.large", "a", 0.031)));
+    for nth in 0..2000 {
+        scene.launch(&name(nth), 1);
+        let saved_by = Savings::only(Cause::Picks, 1.0 / 3.0);
+        let credit = Credit { group: name(nth).as_str().into(), shadow: 0.0, saved_by };
+        scene.state().ledger.credits.add(format!("{}/0", name(nth)).as_str().into(), credit);
+    }
+    run(&mut scene, 1);
+    let size = serde_json::to_string(&share(&mut scene, &SharedLedger::default())).unwrap().len();
+    // The calendar and the lost machines take up to 130 kB more.
+    assert!(size < 850_000, "{size}");
 }
