@@ -1,9 +1,9 @@
 # Values for the official cluster-autoscaler chart, 9.42.0 or later, on Kubernetes 1.29 or later.
-# `spot-expander generate` prints values that fit your install. To use these instead, edit each line
+# `spot-expander generate` adds all of this to your own values. To use these instead, edit each line
 # marked CHANGE, and give this file after your own. Beside adding the sidecar, it changes this:
 # - It replaces your expander chain. Without `priority` there, the chart deletes your priorities.
-# - Helm replaces lists, so your initContainers, extraVolumes, extraVolumeMounts, extraObjects and
-#   rbac.additionalRules are lost unless you merge them in here.
+# - Helm replaces lists, so your initContainers, extraVolumes, extraVolumeMounts and extraObjects
+#   are lost unless you merge them in here.
 # - It sets cloudProvider, and the security context of cluster-autoscaler's own container.
 cloudProvider: aws
 
@@ -21,14 +21,12 @@ initContainers:
     restartPolicy: Always
     env:
       - { name: SPOT_EXPANDER_CLOUD, value: aws }
-      # Only records what it would pick. Set to "false" to let it choose, and `doctor` then names the
-      # settings that make cluster-autoscaler quicker. `generate --mode pick` does both.
-      - { name: SPOT_EXPANDER_OBSERVE, value: "true" }
-      - { name: SPOT_EXPANDER_HANDOVER, value: "false" }
+      - { name: SPOT_EXPANDER_DEFAULT_MODE, value: shadow }
       - { name: SPOT_EXPANDER_FAIL_OPEN, value: "true" }
       - { name: SPOT_EXPANDER_KEEP_LEDGER, value: "true" }
       - { name: SPOT_EXPANDER_STATE_DIR, value: /var/lib/spot-expander }
       - { name: SPOT_EXPANDER_CONFIG, value: /etc/spot-expander/config.yaml }
+      - { name: SPOT_EXPANDER_CONFIG_MAP, value: spot-expander }
       - { name: SPOT_EXPANDER_LOG_FORMAT, value: json }
       - { name: AWS_REGION, value: us-east-1 } # CHANGE, to the chart's awsRegion
       - name: SPOT_EXPANDER_NODE_GROUP_AUTO_DISCOVERY # CHANGE the cluster's name
@@ -57,7 +55,8 @@ initContainers:
       - { name: spot-expander-config, mountPath: /etc/spot-expander, readOnly: true }
 
 extraVolumes:
-  - { name: spot-expander, emptyDir: {} }
+  # In memory, since cluster-autoscaler removes no node that has a pod with local storage.
+  - { name: spot-expander, emptyDir: { medium: Memory } }
   - { name: spot-expander-config, configMap: { name: spot-expander, optional: true } }
 extraVolumeMounts:
   - { name: spot-expander, mountPath: /var/lib/spot-expander, readOnly: true }
@@ -71,11 +70,16 @@ extraObjects:
     data:
       config.yaml: |
         # See docs/configuration.md. Edits apply without a restart.
+        mode: shadow # shadow, pick or handover
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata: { name: spot-expander-ledger, namespace: "{{ .Release.Namespace }}" }
     rules:
-      - { apiGroups: [""], resources: [configmaps], resourceNames: [spot-expander-ledger], verbs: [get, create, patch, delete] }
+      - { apiGroups: [""], resources: [configmaps], resourceNames: [spot-expander], verbs: [get] }
+      - apiGroups: [""]
+        resources: [configmaps]
+        resourceNames: [spot-expander-ledger, spot-expander-record]
+        verbs: [get, create, patch, delete]
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: RoleBinding
     metadata: { name: spot-expander-ledger, namespace: "{{ .Release.Namespace }}" }
@@ -84,13 +88,6 @@ extraObjects:
       - kind: ServiceAccount
         name: '{{ include "cluster-autoscaler.serviceAccountName" . }}'
         namespace: "{{ .Release.Namespace }}"
-
-rbac:
-  additionalRules:
-    - { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
-    - { apiGroups: [""], resources: [pods], verbs: [get, list] }
-    - { apiGroups: [""], resources: [events], verbs: [create] }
-    - { apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get] }
 
 # For cluster-autoscaler's own container, so that the pod meets the restricted Pod Security level.
 containerSecurityContext:

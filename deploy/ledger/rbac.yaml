@@ -1,13 +1,14 @@
-# For --keep-ledger: lets the report's totals and the list of fallback nodes outlive our pod.
-# The Helm values, `sidecar` and `standalone` include it. The namespace is cluster-autoscaler's.
+# For --config-map, and for --keep-ledger, which lets the report and the record outlive our pod.
+# `generate`, the Helm values, `sidecar` and `standalone` include it. The namespace is cluster-autoscaler's.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: { name: spot-expander-ledger, namespace: kube-system }
 rules:
-  # A server-side apply creates it, and that request carries the name. Only `uninstall` deletes.
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [spot-expander], verbs: [get] }
+  # A server-side apply creates them, and that request carries the name. Only `uninstall` deletes.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [spot-expander-ledger]
+    resourceNames: [spot-expander-ledger, spot-expander-record]
     verbs: [get, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,5 @@
 # Read-only: enough for a dry run of drains or decay. A sidecar runs as cluster-autoscaler's account.
+# `generate` adds each file of this folder that the config needs, bound to that account.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: { name: spot-expander-plan }

@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod check;
 mod classify;
 mod clear;
 mod demo;
@@ -22,7 +23,7 @@ mod uninstall;
 
 use std::io;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::BoolishValueParser;
@@ -30,16 +31,15 @@ use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 
 use self::runtime::block_on;
-use crate::config;
 
 #[derive(Debug, Parser)]
 #[command(version, about, max_term_width = 100)]
 enum Command {
     /// Before installing: show the groups, what would return or consolidate, and what that saves
     Plan(Box<plan::Plan>),
-    /// Print the Helm values or the patch that add us, observing, to the running cluster-autoscaler
+    /// Add us to cluster-autoscaler's Helm values, or print a patch for the one that runs
     Generate(generate::Generate),
-    /// Check a config file, with no cloud and no cluster
+    /// Check a config file, or Helm values that hold one, with no cloud and no cluster
     Check {
         #[arg(value_name = "FILE")]
         file: PathBuf,
@@ -83,7 +83,7 @@ pub fn run() -> ExitCode {
         Command::Report(report) => block_on(report.run()),
         Command::Plan(plan) => block_on(plan.run()),
         Command::Generate(generate) => block_on(generate.run()),
-        Command::Check { file } => check(&file),
+        Command::Check { file } => check::run(&file),
         Command::Doctor(doctor) if doctor::lacks_cloud(&matches) => {
             block_on(doctor.run_in_leader())
         }
@@ -117,15 +117,6 @@ fn command_line() -> clap::Command {
         if switch { flag.value_parser(BoolishValueParser::new()) } else { flag }.env(variable)
     };
     Command::command().mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
-}
-
-fn check(file: &Path) -> anyhow::Result<()> {
-    config::load(Some(file))?;
-    Ok(writeln!(
-        io::stdout(),
-        "{} is valid; `plan` or `doctor` can tell whether its selectors match",
-        file.display()
-    )?)
 }
 
 fn completions(shell: Shell) -> anyhow::Result<()> {

@@ -2,35 +2,62 @@
 //! that, the few values that we set are put on a copy of what it makes.
 
 use std::process::Command;
+use std::{env, fs};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use spot_expander_testkit::manifests::{self, items, output_of};
+use spot_expander_testkit::sidecar;
 
 /// That of its Deployment and its service account.
 pub const NAME: &str = "cluster-autoscaler-aws-cluster-autoscaler";
 pub const VALUES: &str = "tests/fixtures/values.yaml";
 
-/// `ours` is given after the operator's values.
+pub fn is_real() -> bool {
+    env::var_os("AUTOSCALER_CHART").is_some()
+}
+
+/// What the real chart makes of these values.
+pub fn helm(values: &str) -> Vec<Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, values).unwrap();
+    let mut helm = Command::new("helm");
+    helm.args(["template", "cluster-autoscaler", "-n", "kube-system"]);
+    helm.arg(env::var_os("AUTOSCALER_CHART").unwrap()).arg("-f").arg(file.path());
+    manifests::objects(&output_of(&mut helm))
+}
+
+/// These values, with us added.
+pub fn generated(values: &str, flags: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, values).unwrap();
+    let mut generate = sidecar::command();
+    generate.args(["generate", "--image", "ours:1", "--values"]).arg(file.path());
+    output_of(generate.args(flags.split_whitespace()))
+}
+
+/// `ours` is what `generate` made of the operator's values, or empty for those alone.
 pub fn render(ours: &str) -> Vec<Value> {
-    if let Some(chart) = std::env::var_os("AUTOSCALER_CHART") {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, ours).unwrap();
-        let mut helm = Command::new("helm");
-        helm.args(["template", "cluster-autoscaler"]).arg(chart).args(["-n", "kube-system"]);
-        return manifests::objects(&output_of(
-            helm.arg("-f").arg(manifests::path(VALUES)).arg("-f").arg(file.path()),
-        ));
+    if is_real() {
+        let theirs = fs::read_to_string(manifests::path(VALUES)).unwrap();
+        return helm(if ours.is_empty() { &theirs } else { ours });
     }
     let mut objects = manifests::file("tests/fixtures/installed.yaml");
     let Some(values) = manifests::objects(ours).pop() else { return objects };
     let json = values.to_string().replace("{{ .Release.Namespace }}", "kube-system");
     let json = json.replace(r#"{{ include \"cluster-autoscaler.serviceAccountName\" . }}"#, NAME);
     let values: Value = serde_json::from_str(&json).unwrap();
+    objects[0]["spec"]["template"]["metadata"]["annotations"] = values["podAnnotations"].clone();
     let pod = &mut objects[0]["spec"]["template"]["spec"];
     let command = pod["containers"][0]["command"].as_array_mut().unwrap();
     for (flag, value) in values["extraArgs"].as_object().unwrap() {
-        command.retain(|word| !word.as_str().unwrap().starts_with(&format!("--{flag}=")));
-        command.push(format!("--{flag}={}", value.as_str().unwrap()).into());
+        let given = format!("--{flag}={value}").replace('"', "").into();
+        match command
+            .iter_mut()
+            .find(|word| word.as_str().unwrap().starts_with(&format!("--{flag}=")))
+        {
+            Some(word) => *word = given,
+            None => command.push(given),
+        }
     }
     pod["containers"][0]["volumeMounts"] = values["extraVolumeMounts"].clone();
     (pod["initContainers"], pod["volumes"]) =
@@ -40,7 +67,7 @@ pub fn render(ours: &str) -> Vec<Value> {
     objects
 }
 
-/// Without our objects, containers, volumes, mounts and `grpc` flags, and in one order.
+/// Without our objects, containers, volumes, mounts, annotations and `grpc` flags, and in one order.
 pub fn without_us(mut objects: Vec<Value>) -> Vec<Value> {
     fn strip(value: &mut Value) {
         match value {
@@ -55,7 +82,11 @@ pub fn without_us(mut objects: Vec<Value>) -> Vec<Value> {
                 });
                 list.iter_mut().for_each(strip);
             }
-            Value::Object(fields) => fields.values_mut().for_each(strip),
+            Value::Object(fields) => {
+                fields.retain(|key, _| !key.starts_with("spot-expander.io/"));
+                fields.values_mut().for_each(strip);
+                fields.retain(|key, value| key != "annotations" || *value != json!({}));
+            }
             Value::String(flag) => *flag = flag.replace("--expander=grpc,", "--expander="),
             _ => {}
         }

@@ -97,6 +97,8 @@ async fn restricted_cluster() -> ControlPlane {
 }
 
 async fn admit(cluster: &ControlPlane, objects: &[Value]) {
+    let volumes = items(&pod_of(objects)["volumes"]).filter_map(|volume| volume.get("emptyDir"));
+    assert_eq!(volumes.collect::<Vec<_>>(), [&json!({"medium": "Memory"})]);
     cluster.apply(objects);
     cluster.send("DELETE", PODS, &Value::Null).await.unwrap();
     cluster
@@ -178,13 +180,6 @@ async fn the_standalone_deployment_is_admitted_and_its_role_suffices_for_a_whole
     cluster.send("DELETE", "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/spot-expander-publisher", &Value::Null).await.unwrap();
     let objects = kustomize("deploy/kustomize/standalone");
     admit(&cluster, &objects).await;
-    let role = objects.iter().find(|object| object["kind"] == "ClusterRole").unwrap();
-    for cloud in ["aws", "azure", "gcp"] {
-        assert_eq!(
-            manifests::file(&format!("deploy/helm/{cloud}.yaml"))[0]["rbac"]["additionalRules"],
-            role["rules"]
-        );
-    }
 
     let aws = FakeCloud::with([
         spot("spot", "m5.large", 'a', 0.03).dry(),

@@ -101,7 +101,11 @@ async fn look(eks: &Eks) {
 async fn install(eks: &Eks) -> String {
     fs::copy(manifests::path(chart::VALUES), eks.laptop.path("yours.yaml")).unwrap();
     let generate = "generate --image registry.example/spot-expander:0.1.0 --values yours.yaml";
-    let values = eks.stdout(generate).await;
+    let values = eks
+        .stdout(generate)
+        .await
+        .replace("mode: shadow", "polling: {groups: 1s}\n        mode: shadow");
+    fs::write(eks.laptop.path("yours.yaml"), &values).unwrap();
     assert_says(
         &values,
         &[
@@ -114,15 +118,6 @@ async fn install(eks: &Eks) -> String {
     assert_eq!(chart::without_us(chart::render(&values)), chart::without_us(chart::render("")));
 
     let deployment = format!("{DEPLOYMENTS}/{}", chart::NAME);
-    let labelled = |chart| json!({"metadata": {"labels": {"helm.sh/chart": chart}}});
-    let current = eks.cluster.get(&deployment).await["metadata"]["labels"]["helm.sh/chart"].clone();
-    eks.cluster.patch(&deployment, labelled(json!("cluster-autoscaler-9.41.0"))).await;
-    assert_says(
-        &outcome(eks.command(generate)).await.1,
-        &["error: chart 9.41.0 renders no sidecar"],
-    );
-    eks.cluster.patch(&deployment, labelled(current)).await;
-
     // The patch, for those without Helm, comes to the same.
     let patch = eks.stdout("generate --image spot-expander").await;
     let patched = eks.cluster.kubectl(&[
@@ -278,25 +273,26 @@ async fn recovery(eks: &mut Eks, leader: &Sidecar) {
 }
 
 async fn misconfigure(eks: &Eks, leader: &Sidecar) {
-    let edit = |tier| {
-        fs::write(
-            leader.setup.path("config.yaml"),
-            format!("polling: {{groups: 1s}}\ntiers:\n  - groups: {tier}\n"),
-        )
-        .unwrap();
+    let edit = async |tier| {
+        let config =
+            format!("polling: {{groups: 1s}}\ntiers:\n  - groups: {tier}\nmode: handover\n");
+        fs::write(leader.setup.path("config.yaml"), &config).unwrap();
+        let map = "/api/v1/namespaces/kube-system/configmaps/spot-expander";
+        eks.cluster.patch(map, json!({"data": {"config.yaml": config}})).await;
     };
     let check = async || leader.exec(&["check", "config.yaml"]).await;
-    edit("[spot-m, eks-spot-r-*]");
+    edit("[spot-m, eks-spot-r-*]").await;
     assert!(check().await.0);
     let warning = "\"eks-spot-r-*\" matches no group; the nearest is eks-spot-r-7cc9";
     leader.until_logged("matches no group").await;
     assert_says(&eks.run("status").await, &[warning]);
     assert_says(&leader.setup.run(&["doctor"]).await.1, &[warning]);
 
-    edit("");
+    edit("").await;
     assert_says(&check().await.1, &["error:", "a selector is blank", "line 3"]);
     leader.until_logged("the last good settings hold").await;
     assert_says(&eks.run("status").await, &["Config: invalid", "so the last good settings hold"]);
+    edit("spot-m").await;
 }
 
 /// Five pods have kept the report, and none of them from its start.

@@ -9,6 +9,7 @@ mod decay;
 mod deploy;
 mod eks;
 mod fleet;
+mod gitops;
 mod harm;
 mod image;
 mod journey;

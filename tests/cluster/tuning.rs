@@ -1,13 +1,11 @@
-//! `generate --mode`, from the shadow through both live modes and back.
-
-use std::fs;
+//! The patch and the objects of `generate`, from the shadow through both live modes and back.
 
 use serde_json::{Value, json};
 use spot_expander_testkit::assert_says;
 use spot_expander_testkit::cloud::FakeCloud;
 use spot_expander_testkit::control_plane::ControlPlane;
-use spot_expander_testkit::manifests::{self, items};
-use spot_expander_testkit::sidecar::Setup;
+use spot_expander_testkit::manifests::items;
+use spot_expander_testkit::sidecar::{Setup, text};
 
 use crate::chart;
 
@@ -19,10 +17,20 @@ struct Operator {
 }
 
 impl Operator {
-    fn generate(&self, arguments: &str) -> String {
+    /// Applies the objects and the patch as the guide says, and returns the notes.
+    fn upgrade(&self, arguments: &str) -> String {
         let mut command = self.laptop.beside();
-        command.args(["generate", "--kubeconfig", "kubeconfig"]).args(arguments.split(' '));
-        manifests::output_of(&mut command)
+        command.args(["generate", "--kubeconfig", "kubeconfig", "--objects", "objects.yaml"]);
+        let output = command.args(arguments.split_whitespace()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        self.cluster.kubectl(&["apply", "-f", self.laptop.path("objects.yaml").to_str().unwrap()]);
+        self.patch(text(&output.stdout));
+        text(&output.stderr).into()
+    }
+
+    async fn config(&self) -> String {
+        let map = self.cluster.get(&format!("{CONFIG_MAPS}/spot-expander")).await;
+        map["data"]["config.yaml"].as_str().unwrap().into()
     }
 
     fn patch(&self, patch: &str) {
@@ -36,7 +44,8 @@ impl Operator {
 
     /// Cluster-autoscaler's flags and variables, and ours, once that mode's patch is applied.
     async fn settings_in(&self, mode: &str) -> String {
-        self.patch(&self.generate(&format!("--mode {mode}")));
+        self.upgrade(&format!("--mode {mode}"));
+        assert_says(&self.config().await, &[&format!("mode: {mode}")]);
         let pod = &self.template().await["spec"];
         let containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
         let variables = containers.flat_map(|container| items(&container["env"]));
@@ -53,34 +62,56 @@ async fn the_tuning_follows_the_mode_and_the_operators_settings_stay() {
     cluster.apply(&chart::render(""));
     let laptop = Setup::new(&cloud).file("kubeconfig", &cluster.kubeconfig);
     let operator = Operator { cluster, laptop };
-    operator.patch(&operator.generate("--image ours:1"));
+    operator.upgrade("--image ours:1");
 
     on_aws(&operator).await;
-    with_helm(&operator).await;
+    with_drains(&operator).await;
     on_azure(&operator).await;
+    from_an_earlier_release(&operator).await;
 }
 
 async fn on_aws(operator: &Operator) {
     let shadow = operator.template().await;
     let picking = operator.settings_in("pick").await;
-    assert_says(&picking, &["--frequent-loops-enabled=false", "OBSERVE=false", "HANDOVER=false"]);
+    assert_says(&picking, &["--frequent-loops-enabled=false"]);
     let handing_over = operator.settings_in("handover").await;
-    assert_says(&handing_over, &["--scan-interval=2s", "OBSERVE=false", "HANDOVER=true"]);
+    assert_says(&handing_over, &["--scan-interval=2s"]);
     assert!(!handing_over.contains("--frequent-loops-enabled=false"));
     operator.settings_in("shadow").await;
     assert_eq!(operator.template().await, shadow);
 }
 
-async fn with_helm(operator: &Operator) {
-    let data = json!({"config.yaml": "polling: {groups: 20s}\n"});
-    let edited = json!({"metadata": {"name": "spot-expander"}, "data": data});
-    operator.cluster.create(CONFIG_MAPS, edited).await;
-    fs::copy(manifests::path(chart::VALUES), operator.laptop.path("yours.yaml")).unwrap();
-    let objects = chart::render(&operator.generate("--mode handover --values yours.yaml"));
-    let config = objects.iter().find(|object| object["metadata"]["name"] == "spot-expander");
-    assert_eq!(config.unwrap()["data"], data);
-    let flags = crate::deploy::pod_of(&objects)["containers"][0]["command"].to_string();
-    assert_says(&flags, &["--scan-interval=2s", "--expander=grpc,priority,least-waste"]);
+/// The config is edited in the cluster, and the next objects have the roles for that.
+async fn with_drains(operator: &Operator) {
+    let before = operator.template().await;
+    let config = "rebalance: { interruptions: true }\nmode: pick\n";
+    let edit = json!({"data": {"config.yaml": config}});
+    operator.cluster.patch(&format!("{CONFIG_MAPS}/spot-expander"), edit).await;
+    operator.upgrade("");
+    assert_eq!((operator.template().await, operator.config().await), (before, config.into()));
+    let account = format!("--as=system:serviceaccount:kube-system:{}", chart::NAME);
+    for access in ["create pods", "patch nodes", "patch configmaps/spot-expander-record"] {
+        let words = format!("auth can-i {access} -n kube-system {account}");
+        assert_eq!(operator.cluster.kubectl(&words.split(' ').collect::<Vec<_>>()), "yes\n");
+    }
+    operator.upgrade("--mode shadow");
+}
+
+/// Its mode was in the sidecar's variables.
+async fn from_an_earlier_release(operator: &Operator) {
+    let shadow = operator.template().await;
+    operator.cluster.delete(&format!("{CONFIG_MAPS}/spot-expander")).await;
+    let variables = json!([
+        {"name": "SPOT_EXPANDER_DEFAULT_MODE", "$patch": "delete"},
+        {"name": "SPOT_EXPANDER_OBSERVE", "value": "false"},
+        {"name": "SPOT_EXPANDER_HANDOVER", "value": "true"},
+    ]);
+    let pod = json!({"initContainers": [{"name": "spot-expander", "env": variables}]});
+    operator.patch(&json!({"spec": {"template": {"spec": pod}}}).to_string());
+    operator.upgrade("");
+    assert_says(&operator.config().await, &["mode: handover"]);
+    let count = |template: &Value| template.to_string().matches("SPOT_EXPANDER_").count();
+    assert_eq!(count(&operator.template().await), count(&shadow));
 }
 
 /// The operator has set one of the two variables, through `envFrom`.
@@ -93,9 +124,9 @@ async fn on_azure(operator: &Operator) {
     operator
         .patch(&json!({"spec": {"template": {"spec": {"containers": [container]}}}}).to_string());
 
+    operator.upgrade("");
     let shadow = operator.template().await;
-    let header = operator.generate("--mode pick");
-    assert_says(&header, &["Leaves your AZURE_VMSS_VMS_CACHE_TTL alone"]);
+    assert_says(&operator.upgrade("--mode pick"), &["Leaves your AZURE_VMSS_VMS_CACHE_TTL alone"]);
     let picking = operator.settings_in("pick").await;
     assert!(picking.contains("FAILED_PROVISIONING=true") && !picking.contains("CACHE_TTL"));
     operator.settings_in("shadow").await;

@@ -42,5 +42,6 @@ spec:
             - { name: spot-expander, mountPath: /var/lib/spot-expander }
             - { name: spot-expander-config, mountPath: /etc/spot-expander, readOnly: true }
       volumes:
-        - { name: spot-expander, emptyDir: {} }
+        # In memory, since cluster-autoscaler removes no node that has a pod with local storage.
+        - { name: spot-expander, emptyDir: { medium: Memory } }
         - { name: spot-expander-config, configMap: { name: spot-expander, optional: true } }

@@ -7,9 +7,9 @@ kind: ClusterRole
 metadata: { name: spot-expander }
 rules:
   - { apiGroups: [""], resources: [nodes], verbs: [list, watch] }
-  - { apiGroups: [""], resources: [pods], verbs: [get, list] }
+  - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
-  - { apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status, spot-expander], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

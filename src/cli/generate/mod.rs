@@ -1,191 +1,213 @@
-//! `spot-expander generate`: Helm values or a patch that add us to the running cluster-autoscaler,
-//! or change our mode there. It only prints.
+//! `spot-expander generate`: adds us to cluster-autoscaler's Helm values, with no cluster, or prints a
+//! patch for the one that runs. It never writes to a cluster.
+//!
+//! Both describe cluster-autoscaler's pod as a `Host`. The `Sidecar` follows from that alone, and the
+//! objects beside the pod also from the config file. So no edit of that file restarts the pod.
 
-mod helm;
-mod output;
+mod chart;
+mod document;
+mod objects;
 mod patch;
+mod policy;
 mod sidecar;
 mod tuned;
+mod values;
+mod yaml;
 
+use std::fs;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use clap::{Args, ValueEnum};
-use kube::ResourceExt;
-use spot_expander_core::doctor::tuning::Mode;
-use spot_expander_core::model::{CommandLine, Release};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use spot_expander_core::model::Release;
+use spot_expander_core::settings::{Mode, Settings};
+use strum::VariantNames;
 
-use self::helm::Values;
-use self::output::Output;
-use self::sidecar::Sidecar;
-use self::tuned::Tuning;
+pub use self::document::Document;
+use self::objects::Watched;
+use self::patch::Running;
+use self::sidecar::{Host, Sidecar, Template};
+pub use self::values::check;
 use crate::app::connect;
-use crate::config::{self, CloudName, KubectlFlags};
-use crate::kube::{Autoscaler, Cluster};
-
-/// The first with native sidecars.
-const OLDEST_KUBERNETES: u32 = 29;
+use crate::config::{self, KubectlFlags};
 
 #[derive(Debug, Args)]
 pub struct Generate {
-    #[command(flatten)]
-    wanted: Wanted,
-
-    /// Print Helm values, fitted to this file of your own. Without it, print a patch
+    /// Print this file with us added, and read no cluster. It may hold the chart's values, an
+    /// umbrella chart's, a Flux release or an Argo CD application. Without it, print a patch
     #[arg(long, value_name = "FILE")]
     values: Option<PathBuf>,
+
+    /// Change that file, and don't print it
+    #[arg(long, requires = "values")]
+    in_place: bool,
+
+    /// Take us out of that file instead
+    #[arg(long, requires = "values", conflicts_with_all = ["mode", "image"])]
+    remove: bool,
+
+    /// Beside a patch, write the config map and the roles to this file
+    #[arg(long, value_name = "FILE", conflicts_with = "values")]
+    objects: Option<PathBuf>,
+
+    #[command(flatten)]
+    wanted: Wanted,
 
     #[command(flatten)]
     kubectl: KubectlFlags,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 struct Wanted {
     /// Our image, as you have pushed it [default: the one that is installed]
     #[arg(long)]
     image: Option<String>,
 
-    /// How far the sidecar may go. A live mode also tunes cluster-autoscaler, where you haven't
-    #[arg(long, value_enum, default_value_t = ModeName::Shadow)]
-    mode: ModeName,
+    /// Set the mode, and tune cluster-autoscaler for it, which restarts it [default: change neither;
+    /// a new install is in shadow]
+    #[arg(long, value_parser = PossibleValuesParser::new(Mode::VARIANTS).try_map(|name| name.parse::<Mode>()))]
+    mode: Option<Mode>,
 
     /// Cluster-autoscaler's release, such as 1.36.1 [default: the tag of its image]
     #[arg(long, value_name = "VERSION")]
     autoscaler_version: Option<Release>,
+
+    /// The Helm release's name, where the sidecar needs the chart's Secret
+    #[arg(long, value_name = "NAME", requires = "values")]
+    release: Option<String>,
+
+    /// On GCP, the project that holds the node groups
+    #[arg(long, value_name = "ID")]
+    project: Option<String>,
+
+    /// Add a pod monitor and alerts for the Prometheus Operator, with this label; may be repeated
+    /// [default: as the chart's own monitor or rule has them]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    prometheus_label: Vec<(String, String)>,
+
+    /// Add the role that lets single replicas surge, for pods that ask for that by annotation
+    #[arg(long)]
+    allow_surge: bool,
+
+    /// Remove the roles that the config no longer needs
+    #[arg(long, requires = "values")]
+    prune: bool,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum ModeName {
-    /// Only record what we would pick
-    Shadow,
-    /// Choose the group for each scale-up
-    Pick,
-    /// Choose, and also fail over in seconds
-    Handover,
+struct Printed {
+    text: String,
+    /// These two go to standard error.
+    notes: Vec<String>,
+    policy: String,
 }
 
 impl Generate {
     pub async fn run(self) -> anyhow::Result<()> {
-        let values = self.values.as_deref().map(read_values).transpose()?;
-        let cluster = connect::as_kubectl(&self.kubectl, Arc::default()).await?;
-        let found = cluster.find_autoscaler(self.kubectl.autoscaler_namespace.as_deref()).await;
-        let autoscaler = found.context("can't look for cluster-autoscaler's Deployment")?;
-        let autoscaler = autoscaler.context("no Deployment runs cluster-autoscaler: if your platform runs it for you, see docs/publishing.md")?;
-
-        let mut sidecar = if autoscaler.has_sidecar() {
-            Sidecar::running(&autoscaler)?
-        } else {
-            ensure_native_sidecars(&cluster).await?;
-            Sidecar::beside(&autoscaler, &cluster).await?
+        let Printed { text, notes, policy } = match &self.values {
+            Some(path) => {
+                self.of_values(path).with_context(|| format!("can't use {}", path.display()))?
+            }
+            None => self.of_cluster().await?,
         };
-        if autoscaler.has_sidecar() && values.is_some() {
-            let namespace = autoscaler.deployment.namespace().unwrap_or_default();
-            let read = sidecar.read_config(&cluster, &namespace).await;
-            read.context("can't read the config map spot-expander, to keep your edits of it")?;
+        match self.values.filter(|_| self.in_place) {
+            Some(path) => write(&path, &text)?,
+            None => write!(stdout(), "{text}")?,
         }
-        let inherited = tuned::inherited(&autoscaler, &cluster, self.wanted.mode.into()).await;
-        let inherited = inherited.context(
-            "can't read cluster-autoscaler's envFrom, to see which variables you have set",
-        )?;
-        let text = self.wanted.render(&autoscaler, sidecar, values.as_ref(), inherited)?;
-        Ok(write!(stdout(), "{text}")?)
+        eprintln!("{}", format!("{}\n\n{policy}", notes.join("\n")).trim_end());
+        Ok(())
+    }
+
+    fn of_values(&self, path: &Path) -> anyhow::Result<Printed> {
+        let text = config::read(path).map_err(|cause| anyhow!(cause))?;
+        let document = document_in(&text)?;
+        if self.remove {
+            values::remove(&document)
+        } else {
+            values::add(document, path, &self.wanted)
+        }
+    }
+
+    async fn of_cluster(&self) -> anyhow::Result<Printed> {
+        let cluster = connect::as_kubectl(&self.kubectl, Arc::default()).await?;
+        let namespace = self.kubectl.autoscaler_namespace.as_deref();
+        let running = Running::read(&cluster, namespace, self.wanted.mode).await?;
+        let (printed, objects) = running.generate(&self.wanted, self.objects.as_deref())?;
+        self.objects.iter().try_for_each(|path| write(path, &objects))?;
+        Ok(printed)
     }
 }
 
 impl Wanted {
-    fn render(
+    /// Gives the sidecar what was asked for, and returns the mode for the config file.
+    fn apply(
         &self,
-        autoscaler: &Autoscaler,
-        mut sidecar: Sidecar,
-        values: Option<&Values>,
-        inherited: CommandLine,
-    ) -> anyhow::Result<String> {
-        let mode = self.mode.into();
-        if let Some(container) = values.and_then(Values::sidecar) {
-            sidecar.container = container.clone();
-        }
+        sidecar: &mut Sidecar,
+        template: &Template,
+        settings: &Settings,
+        notes: &mut Vec<String>,
+    ) -> anyhow::Result<Mode> {
         if let Some(image) = &self.image {
-            sidecar.container["image"] = image.as_str().into();
+            sidecar.0["image"] = image.as_str().into();
         }
-        ensure!(sidecar.container["image"].is_string(), "it has no sidecar yet: give --image");
-        sidecar.set_mode(mode);
+        ensure!(
+            sidecar.0["image"].is_string(),
+            "it has no sidecar yet: give --image. If you have installed one, give --values the file that `generate` printed, or the output of `helm get values`"
+        );
+        if let Some(project) = &self.project {
+            sidecar.set("GOOGLE_CLOUD_PROJECT", project);
+        }
+        let mode = self.mode.map_or_else(|| sidecar.mode(settings.mode), Ok)?;
+        notes.insert(
+            0,
+            format!(
+                "The mode is {mode}. To change it with no restart, edit `mode:` under config.yaml."
+            ),
+        );
+        if sidecar.free_mode(template)? {
+            notes.push("Moves the mode from the sidecar's variables to config.yaml. An earlier release can't read it there and only observes, so the image must be of this one.".into());
+        }
+        Ok(mode)
+    }
 
-        let release =
-            self.autoscaler_version.or(sidecar.autoscaler_release()).or(autoscaler.line.release());
-        let elsewhere: Vec<_> = values.map(Values::line).into_iter().chain([inherited]).collect();
-        let tuning = Tuning::plan(autoscaler, &elsewhere, release, mode);
-        let Output { next, content } = match values {
-            Some(values) => helm::values(autoscaler, sidecar, &tuning, values)?,
-            None => patch::patch(autoscaler, &sidecar, &tuning)?,
-        };
+    /// Where the operator has named cluster-autoscaler's release, that outranks its image's tag.
+    fn tell_release(&self, host: &mut Host, sidecar: &Sidecar) {
+        if let Some(Release(minor)) = self.autoscaler_version.or(sidecar.autoscaler_release()) {
+            host.line.image = format!(":v1.{minor}.0");
+        }
+    }
 
-        let mut header = vec![summary(autoscaler, mode)];
-        header.extend((mode == Mode::Handover).then(|| about_handover(&autoscaler.line).into()));
-        header.extend(tuning.notes);
-        header.extend(next.lines().map(Into::into));
-        Ok(format!("# {}\n{}", header.join("\n# "), serde_saphyr::to_string(&content)?))
+    /// `known` is what the values show.
+    fn watched(&self, host: &Host, known: Option<Watched>) -> Option<Watched> {
+        if self.prometheus_label.is_empty() {
+            return known;
+        }
+        let labels =
+            self.prometheus_label.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+        let namespace = known.map_or(host.namespace.clone(), |known| known.namespace);
+        Some(Watched { namespace, labels: labels.collect() })
     }
 }
 
-impl From<ModeName> for Mode {
-    fn from(name: ModeName) -> Self {
-        match name {
-            ModeName::Shadow => Self::Shadow,
-            ModeName::Pick => Self::Pick,
-            ModeName::Handover => Self::Handover,
-        }
-    }
-}
-
-fn read_values(path: &Path) -> anyhow::Result<Values> {
-    let values = config::read(path).and_then(|text| config::parse(&text));
-    values.map(Values::new).map_err(|cause| anyhow!("can't use {}: {cause}", path.display()))
-}
-
-async fn ensure_native_sidecars(cluster: &Cluster) -> anyhow::Result<()> {
-    let version =
-        cluster.client.apiserver_version().await.context("can't read the cluster's version")?;
-    let minor = version.minor.trim_end_matches('+').parse();
+fn document_in(text: &str) -> anyhow::Result<Document> {
     ensure!(
-        minor.is_ok_and(|minor: u32| minor >= OLDEST_KUBERNETES),
-        "native sidecars need Kubernetes 1.{OLDEST_KUBERNETES}: use deploy/kustomize/standalone"
+        !text.trim().is_empty(),
+        "it is empty. `>` empties a file before it is read, so restore it, and use --in-place"
     );
-    Ok(())
+    Document::find(text)?.context(
+        "it has no values with cluster-autoscaler's autoDiscovery or autoscalingGroups: give the file that has them, or the output of `helm get values`",
+    )
 }
 
-fn summary(autoscaler: &Autoscaler, mode: Mode) -> String {
-    let action = if autoscaler.has_sidecar() {
-        "Sets the mode of spot-expander in"
-    } else {
-        "Adds spot-expander to"
-    };
-    let effect = match mode {
-        Mode::Shadow => {
-            "It only observes. To let it choose, run `generate` again with --mode pick."
-        }
-        Mode::Pick => "It picks the group for each scale-up.",
-        Mode::Handover => "It picks the group for each scale-up, with --handover.",
-    };
-    format!("{action} {}. {effect}", autoscaler.deployment.name_any())
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as in release=prometheus")?;
+    Ok((key.into(), value.into()))
 }
 
-fn about_handover(line: &CommandLine) -> &'static str {
-    match CloudName::of(line) {
-        CloudName::Aws => {
-            "Hand-over launches machines: first grant deploy/aws/iam-policy-handover.json to cluster-autoscaler's role."
-        }
-        CloudName::Gardener => {
-            "Hand-over takes failed Machines back: first apply deploy/gardener/rbac-handover.yaml."
-        }
-        CloudName::ClusterApi => {
-            "Hand-over takes failed Machines back: first apply deploy/cluster-api/rbac-handover.yaml."
-        }
-        CloudName::Azure | CloudName::Gcp | CloudName::None => {
-            "On this cloud hand-over launches nothing, so this does the same as --mode pick."
-        }
-    }
+fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    fs::write(path, text).with_context(|| format!("can't write {}", path.display()))
 }
 
 #[cfg(test)]

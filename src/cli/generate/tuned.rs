@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Secret};
 use kube::{Api, ResourceExt};
-use spot_expander_core::doctor::tuning::{Knob, Mode, Setting};
-use spot_expander_core::model::{CommandLine, Release, sanitize};
+use spot_expander_core::doctor::tuning::{Knob, Setting};
+use spot_expander_core::model::{CommandLine, sanitize};
+use spot_expander_core::settings::Mode;
 
 use crate::kube::{Autoscaler, Cluster};
 
 /// On the pod's template. It lists what we wrote, so that a later run can tell that from the
 /// operator's own settings.
-pub const ANNOTATION: &str = "spot-expander.io/tuned";
+pub const TUNED: &str = "spot-expander.io/tuned";
 
 /// What an earlier run wrote. A setting whose value has since changed is the operator's.
 #[derive(Clone, Copy)]
@@ -21,7 +22,7 @@ impl<'a> Written<'a> {
     pub fn on(autoscaler: &'a Autoscaler) -> Self {
         let annotation = || {
             let template = &autoscaler.deployment.spec.as_ref()?.template;
-            template.metadata.as_ref()?.annotations.as_ref()?.get(ANNOTATION)
+            template.metadata.as_ref()?.annotations.as_ref()?.get(TUNED)
         };
         Self(annotation().map_or("", String::as_str))
     }
@@ -53,7 +54,8 @@ impl<'a> Written<'a> {
 pub fn operators_line(autoscaler: &Autoscaler) -> CommandLine {
     let written = Written::on(autoscaler);
     let container = written.undo(&autoscaler.container);
-    let mut line = CommandLine::new("", container.command.iter().chain(&container.args).flatten());
+    let words = container.command.iter().chain(&container.args).flatten();
+    let mut line = CommandLine::new(&autoscaler.line.image, words);
     line.variables.clone_from(&autoscaler.line.variables);
     line.variables.retain(|name, value| !written.has(name, value));
     line
@@ -65,10 +67,10 @@ pub async fn inherited(
     autoscaler: &Autoscaler,
     cluster: &Cluster,
     mode: Mode,
-) -> kube::Result<CommandLine> {
-    let mut line = CommandLine::default();
+) -> kube::Result<BTreeMap<String, String>> {
+    let mut variables = BTreeMap::new();
     if Setting::all(&autoscaler.line, mode).all(|it| matches!(it.knob, Knob::Flag(_))) {
-        return Ok(line);
+        return Ok(variables);
     }
     let namespace = autoscaler.deployment.namespace().unwrap_or_default();
     for source in autoscaler.container.env_from.iter().flatten() {
@@ -84,9 +86,9 @@ pub async fn inherited(
             keys.extend(data.into_iter().flat_map(BTreeMap::into_keys));
         }
         let prefix = source.prefix.as_deref().unwrap_or_default();
-        line.variables.extend(keys.iter().map(|key| (format!("{prefix}{key}"), String::new())));
+        variables.extend(keys.iter().map(|key| (format!("{prefix}{key}"), String::new())));
     }
-    Ok(line)
+    Ok(variables)
 }
 
 /// What to write for one mode.
@@ -97,19 +99,13 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// `elsewhere` has the operator's settings that the running container doesn't show.
-    pub fn plan(
-        autoscaler: &Autoscaler,
-        elsewhere: &[CommandLine],
-        release: Option<Release>,
-        mode: Mode,
-    ) -> Self {
-        let running = operators_line(autoscaler);
+    /// `line` has the operator's own settings, and none that we wrote.
+    pub fn plan(line: &CommandLine, mode: Mode) -> Self {
+        let release = line.release();
         let (mut settings, mut notes) = (Vec::new(), Vec::new());
-        for setting in Setting::all(&autoscaler.line, mode) {
+        for setting in Setting::all(line, mode) {
             let (name, reason) = (setting.knob.name(), setting.reason);
-            if let Some(value) = elsewhere.iter().chain([&running]).find_map(|it| setting.given(it))
-            {
+            if let Some(value) = setting.given(line) {
                 let equals = if value.is_empty() { "" } else { "=" };
                 let advice = match setting.is_met_by(&value) {
                     Some(true) => String::new(),
@@ -129,7 +125,7 @@ impl Tuning {
         Self { settings, notes }
     }
 
-    /// The value of [`ANNOTATION`], if anything is written.
+    /// The value of [`TUNED`], if anything is written.
     pub fn annotation(&self) -> Option<String> {
         let settings: Vec<_> = self.settings.iter().map(ToString::to_string).collect();
         (!settings.is_empty()).then(|| settings.join(" "))
