@@ -1,4 +1,4 @@
-# For --handover, beside rbac.yaml and with the same namespace and subject.
+# For the mode handover, beside rbac.yaml and with the same namespace and subject.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: { name: spot-expander-withdrawals, namespace: default }

@@ -9,7 +9,8 @@ use crate::timeouts;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const OF_CLUSTER: &[&str] = &["plan", "mark", "drain", "surge"];
-const OF_NAMESPACE: &[&str] = &["mark", "drain", "ledger", "publisher", "machines", "withdrawals"];
+const OF_NAMESPACE: &[&str] =
+    &["config", "mark", "drain", "ledger", "publisher", "machines", "withdrawals"];
 /// Each binding goes before its role.
 const OBJECTS: [Objects; 5] = [
     Objects { group: RBAC, kind: "RoleBinding", names: OF_NAMESPACE },

@@ -10,7 +10,7 @@ use spot_expander_testkit::cloud::{
 };
 use spot_expander_testkit::cluster::status_map;
 use spot_expander_testkit::control_plane::ControlPlane;
-use spot_expander_testkit::kubelets::Kubelets;
+use spot_expander_testkit::kubelets::{Kubelets, name};
 use spot_expander_testkit::request::{Request, offer};
 use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
 use spot_expander_testkit::{eventually, streams};
@@ -19,6 +19,7 @@ use crate::chart;
 use crate::deploy::{in_container, pod_of};
 
 pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
+const WORK: &str = "/api/v1/namespaces/default/pods";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 /// On spot in the first zone, and on demand. Spot costs 0.002 more in each further zone.
 const PRICES: [(&str, f64, f64); 4] = [
@@ -168,16 +169,31 @@ impl Eks {
     pub async fn request(&mut self) -> Request {
         self.serial += 4;
         self.cluster.add_pods(self.serial - 4..self.serial).await;
-        let mut pods =
-            self.cluster.list("/api/v1/namespaces/default/pods?fieldSelector=spec.nodeName=").await;
-        let number =
-            |pod: &Value| pod["metadata"]["name"].as_str().unwrap()[5..].parse::<u32>().unwrap();
+        let mut pods = self.pending().await;
+        let number = |pod: &Value| name(pod)[5..].parse::<u32>().unwrap();
         pods.retain(|pod| number(pod) >= self.serial - 4);
+        let found = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": Timestamp::now()});
+        for pod in &pods {
+            let path = format!("{WORK}/{}/status", name(pod));
+            self.cluster.patch(&path, json!({"status": {"conditions": [found]}})).await;
+        }
         let ids = ["spot-m", "spot-r", "base"].map(id);
         let labelled = |request: Request, (group, label): (&String, _)| {
             request.labelled(group, "group", label)
         };
         ids.iter().zip(["m", "r", "base"]).fold(offer(&ids).identities(&pods), labelled)
+    }
+
+    async fn pending(&self) -> Vec<Value> {
+        self.cluster.list(&format!("{WORK}?fieldSelector=spec.nodeName=")).await
+    }
+
+    /// Ends the pending pods' waits, as the scheduler would.
+    pub async fn bind(&self) {
+        for pod in self.pending().await {
+            let binding = json!({"metadata": {"name": name(&pod)}, "target": {"name": "system"}});
+            self.cluster.create(&format!("{WORK}/{}/binding", name(&pod)), binding).await;
+        }
     }
 
     pub fn raise(&self, name: &str) {

@@ -31,13 +31,16 @@ async fn from_a_first_look_through_the_shadow_and_an_outage_to_leaving() {
     eks.elect("d", &[&standby, &leader]).await;
     prove_a_launch(&mut eks, &leader).await;
     outage(&mut eks, &standby, &leader).await;
-    recovery(&mut eks, &leader).await;
+    recovery(&mut eks, &standby, &leader).await;
     misconfigure(&eks, &leader).await;
 
     eks.delete("c", standby).await;
     eks.delete("d", leader).await;
     let upgraded = eks.replica(&live, "e").await;
     upgraded.until_metric("fallback_nodes", 2.0).await;
+    // Neither pod that saw the outage is left.
+    assert_says(&eks.run("explain --incidents").await, &["spot-m failed to launch", "fell back"]);
+    assert_says(&eks.run("explain --pod work-8").await, &["handed over to base"]);
     settle_the_bill(&eks).await;
     leave(&eks, upgraded).await;
 }
@@ -75,7 +78,12 @@ async fn look(eks: &Eks) {
     let before = everything().await;
     assert_says(
         &eks.run("plan").await,
-        &["spot-m spot 15/15", &format!("{node} return 1 $94.90"), "would save $94.90 a month"],
+        &[
+            "spot-m spot 15/15",
+            &format!("{node} return 1 $94.90"),
+            "would save $94.90 a month",
+            "rebalance:",
+        ],
     );
     let simulated =
         eks.run("simulate --from-cluster --save mine.yaml --policy priority,handover").await;
@@ -153,6 +161,7 @@ async fn shadow(eks: &mut Eks, values: &str) -> [Sidecar; 2] {
         assert_eq!(leader.ask(&eks.request().await).await.len(), 3);
         eks.raise(group);
         eks.until_logged(&leader, &format!("2 nodes of {} joined", id(group))).await;
+        eks.bind().await;
     }
     assert_says(
         &eks.run("status").await,
@@ -162,25 +171,19 @@ async fn shadow(eks: &mut Eks, values: &str) -> [Sidecar; 2] {
             "reading kube-system/b",
         ],
     );
-    assert_says(
-        &eks.run("report").await,
-        &["raised our pick in 1 of 2 scale-ups (50%)", "8 pods waited"],
-    );
+    let report = async || eks.run("report").await;
+    eventually("the waits end", async || report().await.contains("8 pods waited")).await;
+    assert_says(&report().await, &["raised our choice for its pods in 1 of 2 scale-ups (50%)"]);
+    assert_says(&eks.run("doctor").await, &["ok cloud pricing:GetProducts"]);
     assert_says(&standby.exec(&["explain"]).await.1, &["is a standby", "leader is in the pod b"]);
     assert_eq!(eks.cluster.events().await, [""; 0]);
     [standby, leader]
 }
 
 async fn go_live(eks: &Eks) -> Vec<Value> {
-    let objects = chart::render(&eks.stdout("generate --mode handover --values yours.yaml").await);
+    eks.run("generate --mode handover --values yours.yaml --in-place").await;
+    let objects = chart::render(&fs::read_to_string(eks.laptop.path("yours.yaml")).unwrap());
     eks.cluster.apply(&objects);
-    for role in ["rebalance/plan", "rebalance/mark", "rebalance/drain"] {
-        let text = fs::read_to_string(manifests::path(&format!("deploy/{role}.yaml"))).unwrap();
-        let ours = format!("ServiceAccount, name: {}", chart::NAME);
-        eks.cluster.apply(&manifests::objects(
-            &text.replace("ServiceAccount, name: spot-expander", &ours),
-        ));
-    }
     objects
 }
 
@@ -216,6 +219,8 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     let story = async || eks.run("explain --pod work-8").await;
     eventually("the raise is seen", async || story().await.contains("raised base")).await;
     eks.until_logged(leader, "fell back to 2").await;
+    assert_says(&eks.run("status").await, &["Needs attention:", "WAITING FOR", "default/work-"]);
+    eks.bind().await;
 
     let node = eks.aws.group(&id("base")).instances[7].id.clone();
     let story = [
@@ -236,7 +241,7 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     for pod in ["web-0", "pod/web-0"] {
         assert_says(
             &eks.run(&format!("explain --pod {pod}")).await,
-            &["has not asked us about the pod default/web-0"],
+            &["We have no record of a pod web-0"],
         );
     }
     assert_says(&eks.run("status").await, &["Mode: picking Hand-over: on"]);
@@ -251,14 +256,16 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
         alike.map(|event| event["involvedObject"]["name"].as_str().unwrap()).collect()
     };
     // A search's hold is too short to be worth an Event on each pod.
-    assert_eq!((about("Held"), about("BackedOff")), (vec![], vec!["d", "d"]));
+    assert_eq!((about("Held"), about("BackedOff")), (vec![], vec!["cluster-autoscaler-status"; 2]));
 }
 
 /// We launch one machine, and cluster-autoscaler's own write adopts it.
-async fn recovery(eks: &mut Eks, leader: &Sidecar) {
+async fn recovery(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     eks.aws.group(&id("spot-m")).launches = Launches::Succeed;
     eks.aws.account().launch_instances_takes = Duration::ZERO;
-    assert_says(&leader.exec(&["clear", "spot-m"]).await.1, &["cleared spot m5.xlarge"]);
+    let (succeeded, refusal) = standby.exec(&["clear", "spot-m"]).await;
+    assert!(!succeeded && refusal.contains("standby"), "{refusal}");
+    assert_says(&eks.run("clear spot-m").await, &["cleared spot m5.xlarge"]);
     eks.write_status();
     assert_eq!(leader.pick(&eks.request().await).await, [id("spot-m")]);
     assert_eq!(eks.aws.group(&id("spot-m")).desired, 17 + 1);
@@ -270,6 +277,7 @@ async fn recovery(eks: &mut Eks, leader: &Sidecar) {
     .await;
     assert_says(&eks.run("explain --pod work-12").await, &["launched i-", "picked spot-m"]);
     assert_eq!(eks.aws.calls("SetDesiredCapacity"), 0);
+    eks.bind().await;
 }
 
 async fn misconfigure(eks: &Eks, leader: &Sidecar) {
@@ -324,7 +332,8 @@ async fn settle_the_bill(eks: &Eks) {
         &fs::read_to_string(eks.laptop.path("report.html")).unwrap(),
         &["<td>spot-m</td>", "<svg"],
     );
-    eks.run("report").await;
+    let month = to.strftime("%Y-%m");
+    assert_says(&eks.run("report --since 1d").await, &["OUR SHARE", &month.to_string()]);
     let json = eks.stdout("report --json --html both.html").await;
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["from"], report["from"]);
     assert_says(&fs::read_to_string(eks.laptop.path("both.html")).unwrap(), &["<td>spot-m</td>"]);
@@ -336,7 +345,12 @@ async fn leave(eks: &Eks, last: Sidecar) {
 
     eks.cluster.apply(&chart::render(""));
     eks.delete("e", last).await;
-    assert_says(&eks.run("uninstall").await, &["deleted 13 of our roles"]);
+    let said = eks.run("uninstall").await;
+    let saved = regex::Regex::new(r"spot-expander-report-\w+\.html").unwrap().find(&said).unwrap();
+    assert_says(
+        &fs::read_to_string(eks.laptop.path(saved.as_str())).unwrap(),
+        &["<td>spot-m</td>"],
+    );
     let kinds =
         "roles,rolebindings,clusterroles,clusterrolebindings,priorityclasses,leases,configmaps";
     // Helm deletes the config file's own map, which has no suffix.

@@ -129,7 +129,7 @@ async fn concurrent_drains_by_two_replicas_use_a_budget_to_the_full_and_never_ex
     let mut first = stage.start(&return_od()).await;
     stage.until_serving("od", "web", 5).await;
     let second = stage.setup("second", &return_od()).await.start().await;
-    until_status(&second, "does not hold the lease").await;
+    until_status(&second, "Another replica holds the lease").await;
     let story = second.exec(&["explain", "--node", &stage.in_phase("evicting")[0]]).await.1;
     assert!(story.contains("(return, ") && !second.setup.log().contains("(return, "), "{story}");
     stage.stays("three are down", |stage| stage.kubelets.serving("web").count() == 5).await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::doctor::{Check, Finding};
 use crate::model::{CommandLine, HANDOVER_PART, Release, brief, parse_duration, sanitize};
-pub use crate::settings::Mode;
+use crate::settings::Mode;
 
 const CHECK: Check = Check("tuning");
 /// The first release that can ask us.
