@@ -86,6 +86,7 @@ extraObjects:
     metadata: { name: spot-expander-ledger, namespace: "{{ .Release.Namespace }}" }
     rules:
       - { apiGroups: [""], resources: [configmaps], resourceNames: [spot-expander], verbs: [get] }
+      - { apiGroups: [""], resources: [events], verbs: [list] }
       - apiGroups: [""]
         resources: [configmaps]
         resourceNames: [spot-expander-ledger, spot-expander-record]

@@ -6,8 +6,8 @@ use anyhow::{Context, ensure};
 use tracing::{info, warn};
 
 use crate::cloud;
-use crate::cloud::Cloud;
 use crate::cloud::machines::{Flavour, Machines};
+use crate::cloud::{Cloud, Unlisted};
 use crate::config::{CloudName, ClusterFlags, KubectlFlags, MachineFlags, ServeFlags};
 use crate::controllers::reload::{ConfigFile, ConfigMap};
 use crate::kube::{Cluster, ClusterSource};
@@ -15,6 +15,7 @@ use crate::store::CertificateSource;
 use crate::telemetry::ApiHealth;
 
 /// Where the groups are.
+#[derive(Clone)]
 pub struct CloudSource<'a> {
     pub cloud: CloudName,
     pub specs: &'a [String],
@@ -42,18 +43,29 @@ impl<'a> From<&'a ServeFlags> for CloudSource<'a> {
 pub async fn cloud(
     from: CloudSource<'_>,
     health: &Arc<ApiHealth>,
-) -> anyhow::Result<Option<Arc<dyn Cloud>>> {
+) -> anyhow::Result<Arc<dyn Cloud>> {
     let (specs, machines) = (from.specs, from.machines);
     ensure!(
         from.queue.is_none() || from.cloud == CloudName::Aws,
         "--interruption-queue is for --cloud aws"
     );
     let flavour = match from.cloud {
-        CloudName::None => return Ok(None),
-        CloudName::Gardener => Flavour::Gardener,
-        CloudName::ClusterApi => Flavour::ClusterApi,
-        _ => return sdk(from, health).await.map(Some),
+        CloudName::None => None,
+        CloudName::Gardener => Some(Flavour::Gardener),
+        CloudName::ClusterApi => Some(Flavour::ClusterApi),
+        own => {
+            ensure!(
+                machines.prices_from.is_none_or(|other| other == own),
+                "--prices-from names another cloud than --cloud, which has its own prices"
+            );
+            return sdk(from, health).await;
+        }
     };
+    let prices = match machines.prices_from {
+        Some(cloud) => Some(sdk(CloudSource { cloud, specs: &[], ..from.clone() }, health).await?),
+        None => None,
+    };
+    let Some(flavour) = flavour else { return Ok(Arc::new(Unlisted { prices })) };
 
     let named = machines.machine_kubeconfig.clone().map(ClusterSource::Kubeconfig);
     let source = named.or(from.cluster.clone());
@@ -61,11 +73,7 @@ pub async fn cloud(
         source.context("there is no cluster to read machines from: give --machine-kubeconfig")?;
     let cluster =
         Cluster::connect(&source, machines.machine_namespace.clone(), Arc::clone(health)).await?;
-    let prices = match machines.prices_from {
-        Some(cloud) => Some(sdk(CloudSource { cloud, specs: &[], ..from }, health).await?),
-        None => None,
-    };
-    Ok(Some(Arc::new(Machines::new(flavour, cluster, specs, prices)?)))
+    Ok(Arc::new(Machines::new(flavour, cluster, specs, prices)?))
 }
 
 #[allow(clippy::unused_async, reason = "only some of the clouds that can be built in await")]

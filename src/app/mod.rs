@@ -33,7 +33,7 @@ use crate::{admin, expander, timeouts};
 
 pub struct Parts {
     pub store: Arc<Store>,
-    pub cloud: Option<Arc<dyn Cloud>>,
+    pub cloud: Arc<dyn Cloud>,
     pub cluster: Option<Cluster>,
     pub autoscaler_pod: Option<PodName>,
     pub keeps_ledger: bool,
@@ -96,21 +96,18 @@ impl Sidecar {
             Err(error) => warn!(%error, "can't open the control socket, so `clear` won't work"),
         }
 
-        if let Some(cloud) = parts.cloud {
-            let poller = Arc::new(Poller::new(Arc::clone(&cloud), shared()));
-            sidecar.spawn(groups::discover(Arc::clone(&poller)));
-            sidecar.spawn(groups::poll(Arc::clone(&poller)));
-            sidecar.spawn(groups::read_requested(Arc::clone(&poller)));
-            sidecar.spawn(groups::watch(Arc::clone(&cloud)));
-            sidecar.spawn(groups::price(Arc::clone(&poller)));
-            sidecar.spawn(availability::run(Arc::clone(&poller)));
-            sidecar.spawn(reservations::run(Arc::clone(&poller)));
-            sidecar.spawn(handover::run(poller, parts.cluster.clone()));
-            sidecar.spawn(withdrawal::run(Arc::clone(&cloud), shared()));
-            sidecar.spawn(interruptions::run(cloud, shared()));
-        } else {
-            sidecar.spawn(groups::infer(shared()));
-        }
+        let cloud = parts.cloud;
+        let poller = Arc::new(Poller::new(Arc::clone(&cloud), shared()));
+        sidecar.spawn(groups::discover(Arc::clone(&poller)));
+        sidecar.spawn(groups::poll(Arc::clone(&poller)));
+        sidecar.spawn(groups::read_requested(Arc::clone(&poller)));
+        sidecar.spawn(groups::watch(Arc::clone(&cloud)));
+        sidecar.spawn(groups::price(Arc::clone(&poller)));
+        sidecar.spawn(availability::run(Arc::clone(&poller)));
+        sidecar.spawn(reservations::run(Arc::clone(&poller)));
+        sidecar.spawn(handover::run(poller, parts.cluster.clone()));
+        sidecar.spawn(withdrawal::run(Arc::clone(&cloud), shared()));
+        sidecar.spawn(interruptions::run(cloud, shared()));
         sidecar.spawn(persist::run(shared()));
         sidecar.spawn(selectors::run(shared()));
         sidecar.spawn(ledger::account(shared()));

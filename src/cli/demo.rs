@@ -120,7 +120,7 @@ impl Stage {
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
         let sidecar = Sidecar::start(Parts {
             store: Arc::clone(&store),
-            cloud: Some(Arc::clone(&world) as _),
+            cloud: Arc::clone(&world) as _,
             cluster: None,
             autoscaler_pod: None,
             keeps_ledger: false,

@@ -1,6 +1,7 @@
 //! `spot-expander doctor`. It reads what `serve` would, once and into memory, and writes nothing
 //! unless `--launch` asks for a machine.
 
+use std::collections::HashMap;
 use std::io::{Write, stdout};
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use crate::clock;
 use crate::cloud::Cloud;
 use crate::config::{ClusterFlags, KubectlFlags, LogFlags, LogFormat, ServeFlags};
 use crate::controllers::reload::ConfigFile;
-use crate::controllers::{Poller, autoscaler, groups};
+use crate::controllers::{Poller, autoscaler, groups, nodes};
 use crate::kube::{Access, CONFIG_MAP_READ, Cluster, PlaceholderImage, SharedMap};
 use crate::store::{CertificateSource, StateFile, Store};
 use crate::telemetry::start_logging;
@@ -182,12 +183,13 @@ impl Examination<'_> {
         let file = connect::config_file(flags, cluster.as_ref(), &self.store.health).await;
         let settings = file.as_ref().map_or(Ok(Settings::default()), ConfigFile::settings);
         let settings = self.set_up(settings).unwrap_or_default();
-        self.mode(&settings);
+        self.flags(&settings);
         let unconfigured = Settings { writes: WriteMode::Unconfigured, ..settings.clone() };
         let settings = self.set_up(flags.switches().over(settings)).unwrap_or(unconfigured);
         self.store.update(|engine| {
             engine.configure(settings);
-            let (provider, release) = (flags.cloud.provider(), flags.autoscaler_version);
+            let (provider, release) =
+                (flags.machines.provider(flags.cloud), flags.autoscaler_version);
             engine.assume_autoscaler(AutoscalerInfo { provider, release, ..Default::default() });
         });
         let handover = self.store.read(|engine| engine.settings().handover_mode());
@@ -195,8 +197,10 @@ impl Examination<'_> {
             Some((cluster, pod)) => autoscaler::read_pod(cluster, &self.store, &pod).await,
             None => None,
         };
+        let mut labels = HashMap::new();
         if let Some(cluster) = &cluster {
             autoscaler::read_status(cluster, &self.store).await;
+            labels = nodes::read_once(cluster, &self.store).await;
         }
         let cloud = self.cloud(line.as_ref(), handover).await;
         if let Some(name) = self.launch_in {
@@ -205,11 +209,8 @@ impl Examination<'_> {
         }
         if let Some(cluster) = &cluster {
             self.cluster(cluster).await;
-            let nodes = cluster.node_labels().await.unwrap_or_default();
-            self.store
-                .update(|engine| nodes.values().for_each(|labels| engine.labels_read(labels)));
             self.findings
-                .extend(self.store.read(|engine| doctor::balancing(engine.state(), &nodes)));
+                .extend(self.store.read(|engine| doctor::balancing(engine.state(), &labels)));
         } else if self.store.read(|engine| engine.settings().plans_nodes()) {
             let finding = "`rebalance` and `decay` do nothing without a cluster";
             self.findings.push(Check("cluster").problem(finding, "give --kubeconfig"));
@@ -231,8 +232,9 @@ impl Examination<'_> {
         self.findings
     }
 
-    fn mode(&mut self, settings: &Settings) {
+    fn flags(&mut self, settings: &Settings) {
         let check = Check("config");
+        self.findings.extend(self.flags.unused().map(|it| check.warning(it, "remove it")));
         if let Some(mode) = settings.mode.filter(|mode| *mode != Mode::Shadow)
             && self.flags.switches().writes.is_read_only()
         {
@@ -267,20 +269,13 @@ impl Examination<'_> {
         let cloud = self.set_up(cloud)?;
 
         let named = line.map(CommandLine::named_groups).unwrap_or_default();
-        match &cloud {
-            Some(cloud) => {
-                self.withdrawals(&**cloud).await;
-                groups::read_once(
-                    Poller::new(Arc::clone(cloud), Arc::clone(&self.store)).into(),
-                    &named,
-                )
-                .await;
-            }
-            None => self.store.update(|engine| engine.infer_groups(&named, clock::now())),
-        }
+        self.withdrawals(&*cloud).await;
+        let poller = Poller::new(Arc::clone(&cloud), Arc::clone(&self.store));
+        groups::read_once(poller.into(), &named).await;
 
-        let of_cloud =
-            |action: &str| !["pods:get", "configmaps:get", CONFIG_MAP_READ].contains(&action);
+        let of_cloud = |action: &str| {
+            !["pods:get", "configmaps:get", "nodes:list", CONFIG_MAP_READ].contains(&action)
+        };
         let working = self.store.health.working().into_iter().filter(|action| of_cloud(action));
         self.findings.extend(working.map(|action| check.ok(action)));
         for problem in
@@ -306,7 +301,7 @@ impl Examination<'_> {
             self.findings.extend(obstacle.map(|obstacle| Check("handover").problem(obstacle, fix)));
         }
         self.findings.extend(self.store.read(|engine| doctor::groups(engine.picker(clock::now()))));
-        cloud
+        Some(cloud)
     }
 
     async fn withdrawals(&mut self, cloud: &dyn Cloud) {

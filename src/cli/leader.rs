@@ -86,8 +86,10 @@ impl Leader {
     async fn exec(&self, replica: &Replica, arguments: &[String]) -> anyhow::Result<Output> {
         let output =
             timeout(timeouts::WHOLE_CLUSTER, self.cluster.exec(replica, arguments)).await?;
-        output.with_context(|| {
-            format!("can't run it in {replica}, which takes the permission pods/exec")
+        output.map_err(|why| {
+            anyhow::anyhow!(
+                "can't run it in {replica}, which takes the permission pods/exec: {why}"
+            )
         })
     }
 }

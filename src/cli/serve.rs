@@ -7,9 +7,10 @@ use clap::Args;
 use spot_expander_core::model::AutoscalerInfo;
 use spot_expander_core::settings::{Mode, Settings, WriteMode};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use crate::app::{self, Grpc, Parts, Sidecar, connect};
+use crate::cloud::Unlisted;
 use crate::config::{LogFlags, LogFormat, ServeFlags};
 use crate::controllers::publish::Publisher;
 use crate::controllers::reload::ConfigFile;
@@ -52,6 +53,7 @@ impl Serve {
         let file = connect::config_file(flags, reachable, &store.health).await;
         let settings = file.as_ref().map_or(Ok(Settings::default()), ConfigFile::settings);
         let settings = self.tolerate("file", settings, &store)?;
+        flags.unused().for_each(|mistake| warn!("{mistake}"));
         let mut switches = flags.switches();
         let mode = settings.as_ref().map(|settings| switches.mode(settings));
         if mode == Some(Mode::Handover) && flags.cloud.handover(flags.publishing.publish).is_none()
@@ -75,7 +77,7 @@ impl Serve {
         let (release, never_asks) = (flags.autoscaler_version, flags.publishing.publish);
         store.update(|engine| {
             engine.assume_autoscaler(AutoscalerInfo {
-                provider: flags.cloud.provider(),
+                provider: flags.machines.provider(flags.cloud),
                 release,
                 never_asks,
                 ..Default::default()
@@ -83,7 +85,8 @@ impl Serve {
             let unconfigured = Settings { writes: WriteMode::Unconfigured, ..Settings::default() };
             engine.configure(settings.filter(|_| is_connected).unwrap_or(unconfigured));
         });
-        let (cloud, cluster) = (cloud.flatten(), cluster.flatten());
+        let cloud = cloud.unwrap_or(Arc::new(Unlisted { prices: None }));
+        let cluster = cluster.flatten();
         let grpc = Grpc {
             certificates: connect::certificates(flags),
             listen: flags.listen,

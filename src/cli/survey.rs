@@ -11,7 +11,7 @@ use spot_expander_core::settings::{Settings, WriteMode};
 use crate::app::connect::{self, CloudSource};
 use crate::cloud::Cloud;
 use crate::config::{CloudName, KubectlFlags, MachineFlags};
-use crate::controllers::{Poller, autoscaler, groups};
+use crate::controllers::{Poller, autoscaler, groups, nodes};
 use crate::kube::{Autoscaler, Cluster};
 use crate::store::Store;
 
@@ -69,17 +69,16 @@ impl SurveyFlags {
             cluster: Some(connect::kubectl_source(&self.kubectl)),
         };
         let cloud = connect::cloud(source, &store.health).await?;
-        let cloud = cloud
-            .context("we can read the groups of AWS, Azure, GCP, Gardener and Cluster API only")?;
         store.update(|engine| {
             engine.configure(Settings { writes: WriteMode::Observe, ..settings });
             engine.assume_autoscaler(AutoscalerInfo {
-                provider: name.provider(),
+                provider: self.machines.provider(name),
                 ..Default::default()
             });
             engine.autoscaler_read(&line);
         });
         autoscaler::read_status(&cluster, &store).await;
+        nodes::read_once(&cluster, &store).await;
         let named = line.named_groups();
         groups::read_once(Poller::new(Arc::clone(&cloud), Arc::clone(&store)).into(), &named).await;
 

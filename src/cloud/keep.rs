@@ -33,6 +33,8 @@ pub const KINDS: Duration = Duration::from_mins(1);
 pub const RETAIL_PRICES: Duration = Duration::from_hours(1);
 /// GCP's catalog is itself up to twelve hours old, and spot prices move at most daily.
 pub const CATALOG: Duration = Duration::from_hours(6);
+/// The pages of a price list that an error has interrupted.
+pub const UNFINISHED_LIST: Duration = Duration::from_hours(1);
 
 // Reads that failed, which each round would otherwise repeat.
 

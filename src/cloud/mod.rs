@@ -16,7 +16,9 @@ pub mod gcp;
 mod keep;
 pub mod machines;
 pub mod naming;
+mod paging;
 mod simulated;
+mod unlisted;
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -33,6 +35,7 @@ use spot_expander_core::model::{
 use spot_expander_core::settings::WritePermit;
 use spot_expander_core::state::LaunchPermit;
 
+pub use self::unlisted::Unlisted;
 use crate::telemetry::ApiResult;
 
 /// The size of launch that availability is asked about. It is fixed because AWS limits how many
@@ -48,6 +51,11 @@ pub trait Cloud: Send + Sync {
 
     /// The groups that the auto-discovery spec selects.
     async fn discover(&self) -> ApiResult<Vec<NodeGroup>>;
+
+    /// These in parts, each of which can be described while another can't.
+    fn parts(&self, ids: &[GroupId]) -> Vec<Vec<GroupId>> {
+        vec![ids.to_vec()]
+    }
 
     /// Those of `ids` that exist.
     async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>>;
@@ -67,16 +75,6 @@ pub trait Cloud: Send + Sync {
 
     /// Current prices for as many of `wanted` as have one, and perhaps for more.
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes>;
-
-    /// The same for machines that it doesn't manage itself, in these zones.
-    async fn prices_in(
-        &self,
-        _zones: &BTreeSet<Zone>,
-        market: CapacityType,
-        wanted: &Wanted,
-    ) -> ApiResult<Quotes> {
-        self.prices(market, wanted).await
-    }
 
     /// Follows whatever can't be polled for, until that fails.
     async fn watch(&self) {
@@ -160,7 +158,27 @@ pub struct Product {
     pub instance_type: InstanceType,
 }
 
-pub type Wanted = BTreeSet<Product>;
+#[derive(Default)]
+pub struct Wanted {
+    pub products: BTreeSet<Product>,
+    pub zones: BTreeSet<Zone>,
+}
+
+impl Wanted {
+    pub fn of<'a>(groups: impl IntoIterator<Item = &'a NodeGroup>) -> Self {
+        let mut wanted = Self::default();
+        for group in groups {
+            let Some(launch) = &group.launch else { continue };
+            let types = launch.machines.iter().map(|machine| machine.instance_type.clone());
+            wanted
+                .products
+                .extend(types.map(|instance_type| Product { os: launch.os, instance_type }));
+            wanted.zones.extend(group.zones.iter().filter(|zone| !zone.is_any()).cloned());
+        }
+        wanted
+    }
+}
+
 pub type Failures = Vec<LaunchFailure>;
 pub type Quotes = Vec<(PriceKey, HourlyPrice)>;
 

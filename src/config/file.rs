@@ -9,7 +9,9 @@ use spot_expander_core::model::{FailureClass, Timing, brief, sanitize};
 use spot_expander_core::settings::{Mode, Settings};
 
 use super::nodes::{DecayKeys, RebalanceKeys, decay_sets};
-use super::ranking::{CommitmentKeys, OverrideKeys, PriceKeys, SpreadKeys, TierKeys, commitments};
+use super::ranking::{
+    CommitmentKeys, NodeGroupKeys, OverrideKeys, PriceKeys, SpreadKeys, TierKeys, commitments,
+};
 use super::values::{Count, Percent, Span};
 use super::yaml;
 use super::yaml::{OrEmpty, each_located, located};
@@ -34,6 +36,8 @@ struct Root {
     availability_weight: Option<Percent>,
     #[serde(with = "OrEmpty")]
     prices: PriceKeys,
+    #[serde(with = "OrEmpty")]
+    node_groups: Vec<Spanned<NodeGroupKeys>>,
     #[serde(with = "OrEmpty")]
     commitments: Vec<Spanned<CommitmentKeys>>,
     #[serde(with = "OrEmpty")]
@@ -162,6 +166,7 @@ fn parse(text: &str) -> Result<Settings, String> {
     settings.availability_weight = root.availability_weight.map_or(0.0, |percent| percent.0);
     settings.ceiling = prices.ceiling.map(|price| price.0);
     settings.price_rules = each_located(prices.overrides, OverrideKeys::rule)?;
+    settings.node_groups = each_located(root.node_groups, NodeGroupKeys::stated)?;
     settings.commitments = commitments(root.commitments)?;
     settings.spread = root.spread.over(settings.spread);
     settings.tiers = each_located(root.tiers, TierKeys::tier)?;
@@ -263,6 +268,8 @@ mod tests {
             ("prices:\n  ceiling: 0,5", 2, "amount per hour"),
             ("prices:\n  overrides:\n    - groups: a", 3, "exactly one"),
             ("prices:\n  overrides:\n    - {purchase: reserved, hourly: 1}", 3, "on-demand"),
+            ("nodeGroups:\n  - {groups: a}", 2, "`instanceType` or `purchase`"),
+            ("nodeGroups:\n  - {purchase: spot}", 2, "needs `groups`"),
             ("commitments:\n  - {name: a}", 2, "exactly one"),
             ("commitments:\n  - {name: a, nodes: 1, vcpus: 4}", 2, "exactly one"),
             (

@@ -18,7 +18,7 @@ pub enum CloudName {
     Gcp,
     Gardener,
     ClusterApi,
-    /// Any other: go by cluster-autoscaler's status, and prices in the config file
+    /// Any other, or one that we may not read: go by cluster-autoscaler's status and the Nodes
     None,
 }
 
@@ -71,10 +71,17 @@ pub struct MachineFlags {
     #[arg(long, value_name = "NAME")]
     pub machine_namespace: Option<String>,
 
-    /// Take prices from this cloud, and not only from the config file
+    /// There or with --cloud none, take prices from this cloud, and not only from the config file
     #[arg(long, value_name = "CLOUD",
         value_parser = PossibleValuesParser::new(["aws", "azure", "gcp"]).try_map(|name| CloudName::from_str(&name, false)))]
     pub prices_from: Option<CloudName>,
+}
+
+impl MachineFlags {
+    /// The cloud beneath the nodes.
+    pub fn provider(&self, cloud: CloudName) -> Provider {
+        self.prices_from.unwrap_or(cloud).provider()
+    }
 }
 
 #[derive(Debug, Args)]
@@ -292,6 +299,33 @@ impl ServeFlags {
             handover: self.cloud.handover(self.publishing.publish),
             exposed: is_exposed.then_some(self.listen),
         }
+    }
+
+    /// Of each flag that the others leave nothing to do.
+    pub fn unused(&self) -> impl Iterator<Item = String> {
+        let (machines, publishing) = (&self.machines, &self.publishing);
+        let lacks_machines = !matches!(self.cloud, CloudName::Gardener | CloudName::ClusterApi);
+        let (no_machines, no_publishing) = ("on this --cloud", "without --publish");
+        let has_specs = !self.node_group_auto_discovery.is_empty();
+        let flags = [
+            (
+                "machine-kubeconfig",
+                machines.machine_kubeconfig.is_some() && lacks_machines,
+                no_machines,
+            ),
+            (
+                "machine-namespace",
+                machines.machine_namespace.is_some() && lacks_machines,
+                no_machines,
+            ),
+            ("node-group-auto-discovery", has_specs && self.cloud == CloudName::None, no_machines),
+            ("take-over", publishing.take_over && !publishing.publish, no_publishing),
+            ("keep-tiers", publishing.keep_tiers && !publishing.publish, no_publishing),
+            ("tls-cert", self.tls_cert.is_some() && publishing.publish, "with --publish"),
+            ("keep-ledger", self.keep_ledger && self.no_cluster, "with --no-cluster"),
+        ];
+        let unused = flags.into_iter().filter(|(_, is_unused, _)| *is_unused);
+        unused.map(|(flag, _, when)| format!("--{flag} does nothing {when}"))
     }
 
     /// As a sidecar we share its pod, whose name is our host name.

@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 use spot_expander_core::model::{CapacityType, Labels, sanitize};
 use spot_expander_core::pick::priorities::Tiers;
 use spot_expander_core::settings::{
-    Adjustment, Commitment, CommitmentUnit, PriceRule, Selector, Spread, Tier,
+    Adjustment, Commitment, CommitmentUnit, PriceRule, Selector, Spread, StatedGroup, Tier,
 };
 
 use super::values::{Count, Percent, Price, Regex, Share, Span, filled};
@@ -34,6 +34,17 @@ pub struct OverrideKeys {
     purchase: Option<CapacityType>,
     hourly: Option<Price>,
     discount: Option<Percent>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct NodeGroupKeys {
+    #[serde(default, deserialize_with = "filled")]
+    groups: Option<Regex>,
+    #[serde(default, deserialize_with = "filled")]
+    instance_type: Option<String>,
+    #[serde(default, deserialize_with = "filled")]
+    purchase: Option<CapacityType>,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +77,16 @@ pub struct SpreadKeys {
     margin: Option<Percent>,
     max_pool_share: Option<Share>,
     max_zone_share: Option<Share>,
+}
+
+impl NodeGroupKeys {
+    pub fn stated(self) -> Result<StatedGroup, String> {
+        let Self { groups, instance_type, purchase } = self;
+        let groups = groups.filter(|_| instance_type.is_some() || purchase.is_some());
+        let groups =
+            groups.ok_or("a node group needs `groups`, and `instanceType` or `purchase`")?;
+        Ok(StatedGroup { groups: groups.0, instance_type, purchase })
+    }
 }
 
 impl OverrideKeys {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use spot_expander_core::engine::{Engine, Leadership};
 use spot_expander_core::model::{CommandLine, PodName};
+use spot_expander_core::state::CaBackoff;
 use tokio::time::sleep;
 
 use super::intervals;
@@ -44,9 +45,9 @@ pub async fn follow_status(cluster: Cluster, store: Arc<Store>) {
 pub async fn follow_priorities(cluster: Cluster, store: Arc<Store>) {
     loop {
         if store.read(Engine::needs_priorities)
-            && let Some(found) = cluster.priorities().await
+            && let Ok(text) = cluster.their_priorities().await
         {
-            let priorities = config::priorities(found.priorities().unwrap_or_default());
+            let priorities = config::priorities(&text.unwrap_or_default());
             // It passes every option on if it can't use them.
             store.update(|engine| engine.priorities_read(priorities.unwrap_or_default()));
         }
@@ -63,7 +64,17 @@ pub async fn read_pod(cluster: &Cluster, store: &Store, pod: &PodName) -> Option
 
 /// While it can't be read, what it last said stands.
 pub async fn read_status(cluster: &Cluster, store: &Store) {
-    if let Some(status) = cluster.ca_status().await {
-        store.update(|engine| engine.ca_status_read(status, clock::now()));
+    let Some(mut status) = cluster.ca_status().await else { return };
+    for (id, group) in &mut status.groups {
+        let Some(CaBackoff { message, .. }) = &mut group.backoff else { continue };
+        // What decides how far a failure reaches can come after the 500 characters that it keeps.
+        let Some(beginning) = message.strip_suffix("<truncated>") else { continue };
+        let held = store.read(|engine| engine.state().ca_status().of(id)?.backoff.clone());
+        let whole = match held.filter(|held| held.message.starts_with(beginning)) {
+            Some(held) => Some(held.message),
+            None => cluster.whole_error(id, beginning).await,
+        };
+        *message = whole.unwrap_or(message.clone());
     }
+    store.update(|engine| engine.ca_status_read(status, clock::now()));
 }

@@ -1,28 +1,32 @@
 //! Reads groups, their failures and their prices.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use spot_expander_core::engine::Engine;
 use spot_expander_core::model::GroupId;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Poller, availability, intervals, reservations};
 use crate::clock;
 use crate::cloud::Cloud;
-use crate::store::Store;
 
 /// One call's worth on AWS. Any more are left to discovery.
 const MAX_WATCHED: usize = 100;
 
 /// Every group, slowly.
 pub async fn discover(poller: Arc<Poller>) {
-    let mut longest = intervals::FIRST_DISCOVERY_RETRY;
+    let (mut longest, began) = (intervals::FIRST_DISCOVERY_RETRY, Instant::now());
     loop {
-        if poller.discover().await.is_ok() {
+        let is_read = poller.discover().await.is_ok();
+        // Cluster-autoscaler's status, which may be all that names them, can come after our first try.
+        let has_groups = poller.store.read(|engine| !engine.state().groups().is_empty());
+        if has_groups || is_read && began.elapsed() > intervals::AUTOSCALER_POD {
             longest = Duration::MAX;
+        }
+        if is_read {
             let unread = poller.store.read(Engine::failures_unread);
             poller.first_read(&unread).await;
             poller.store.first_reads.done(&unread);
@@ -39,6 +43,7 @@ pub async fn poll(poller: Arc<Poller>) {
         let watched = store.read(|engine| engine.watched(clock::now()));
         let watched: Vec<_> = watched.into_iter().take(MAX_WATCHED).collect();
         poller.read_groups(&watched).await.ok();
+        poller.infer();
         let due = store.update(|engine| engine.failures_due(clock::now()));
         join_all(due.iter().map(|id| poller.read_failures(id))).await;
         store.update(|engine| engine.review(clock::now()));
@@ -74,23 +79,6 @@ pub async fn watch(cloud: Arc<dyn Cloud>) {
     loop {
         cloud.watch().await;
         sleep(intervals::WATCH_RETRY).await;
-    }
-}
-
-/// In place of all those, where there is no cloud to read.
-pub async fn infer(store: Arc<Store>) {
-    loop {
-        let requested =
-            timeout(intervals::LOCAL, store.first_reads.unread()).await.unwrap_or_default();
-        let exist: BTreeSet<_> =
-            store.read(|engine| engine.state().groups().keys().cloned().collect());
-        let (offered, now) = (store.first_reads.offered(|id| exist.contains(id)), clock::now());
-        store.update(|engine| {
-            engine.infer_groups(&offered, now);
-            engine.review(now);
-        });
-        store.metrics().read("groups", now);
-        store.first_reads.done(&requested);
     }
 }
 

@@ -46,6 +46,8 @@ pub const AUTOSCALER_STATUS: Duration = Duration::from_secs(5);
 pub const AUTOSCALER_POD: Duration = Duration::from_mins(1);
 /// Its next loop must find priorities that leave out a group that has just failed.
 pub const PUBLISH: Duration = Duration::from_secs(2);
+/// A new publisher waits this long at most for its prices and the Nodes.
+pub const FIRST_PRIORITIES: Duration = Duration::from_secs(90);
 /// A controller that keeps putting its own priorities back is not to be raced.
 pub const RETAKE_PRIORITIES: Duration = Duration::from_mins(1);
 

@@ -65,7 +65,8 @@ impl LedgerKeeper {
     /// Returns false if another process wrote first.
     pub async fn share(&self, occasion: Occasion) -> bool {
         let _turn = self.turn.lock().await;
-        let (ledger, record) = tokio::join!(self.share_ledger(), self.share_record(occasion));
+        let (ledger, record) =
+            tokio::join!(self.share_ledger(), Box::pin(self.share_record(occasion)));
         let ledger = self.judge("ledger", ledger, "reports and fallbacks");
         self.judge("record", record, "incidents and the pools' records") && ledger
     }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use spot_expander_core::model::{CapacityType, GroupId, NodeGroup, TimestampExt};
+use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, NodeGroup, TimestampExt};
 
 use super::prices::PriceReader;
 use super::rate_limiter::RateLimiter;
 use crate::clock;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, naming};
 use crate::store::Store;
 use crate::telemetry::ApiResult;
 use crate::timeouts;
@@ -32,31 +32,60 @@ impl Poller {
         Self { cloud, store, limiter: RateLimiter::default(), prices }
     }
 
+    /// The groups that the spec selects, and those that cluster-autoscaler has named.
     pub(super) async fn discover(&self) -> ApiResult<()> {
         let began = clock::now();
-        let tagged = self.record(self.cloud.discover().await, began)?;
-        let mut others: BTreeSet<_> =
-            self.store.read(|engine| engine.state().groups().keys().cloned().collect());
-        let offered = self.store.first_reads.offered(|id| others.contains(id));
-        others.extend(offered);
-        let others: Vec<_> = others.difference(&tagged).cloned().collect();
-        let found = self.read_groups(&others).await?;
-        self.store.update(|engine| {
-            for gone in others.iter().filter(|id| !found.contains(id)) {
-                engine.group_gone(gone);
-            }
+        let tagged = self.record(self.cloud.discover().await, began);
+        let (known, named): (BTreeSet<_>, Vec<_>) = self.store.read(|engine| {
+            let state = engine.state();
+            (state.groups().keys().cloned().collect(), state.ca_status().ids().cloned().collect())
         });
+        let offered = self.store.first_reads.offered(|id| known.contains(id));
+        let others: BTreeSet<_> = known.into_iter().chain(named).chain(offered).collect();
+        match tagged {
+            Ok(tagged) => {
+                self.read_groups(&others.difference(&tagged).cloned().collect::<Vec<_>>()).await?;
+            }
+            Err(error) => return self.heed_absence(&Vec::from_iter(others), Err(error)),
+        }
         self.store.metrics().read("groups", began);
         Ok(())
     }
 
-    /// Returns those that exist.
-    pub(super) async fn read_groups(&self, ids: &[GroupId]) -> ApiResult<BTreeSet<GroupId>> {
-        if ids.is_empty() {
-            return Ok(BTreeSet::new());
+    /// A part that can't be read leaves the others alone.
+    pub(super) async fn read_groups(&self, ids: &[GroupId]) -> ApiResult<()> {
+        let mut outcome = Ok(());
+        for part in self.cloud.parts(ids).iter().filter(|part| !part.is_empty()) {
+            let began = clock::now();
+            let found = self.record(self.cloud.describe(part).await, began);
+            outcome = self.heed_absence(part, found).and(outcome);
         }
-        let began = clock::now();
-        self.record(self.cloud.describe(ids).await, began)
+        outcome
+    }
+
+    /// Leaves to the cluster those that the cloud lacks, or has never let us read. A passing error
+    /// does not, as the Nodes know much less.
+    fn heed_absence(&self, ids: &[GroupId], found: ApiResult<BTreeSet<GroupId>>) -> ApiResult<()> {
+        self.store.update(|engine| {
+            let is_absent = |id: &&GroupId| match &found {
+                Ok(found) => !found.contains(id),
+                Err(error) => {
+                    let tracked = engine.state().groups().get(id);
+                    matches!(error.outcome, CallOutcome::Denied | CallOutcome::Refused)
+                        && tracked.is_none()
+                }
+            };
+            engine.not_described(&ids.iter().filter(is_absent).cloned().collect::<Vec<_>>());
+        });
+        self.infer();
+        found.map(drop)
+    }
+
+    pub(super) fn infer(&self) {
+        self.store.update(|engine| {
+            let provider = engine.state().autoscaler().provider;
+            engine.infer_groups(&|name| naming::machine(provider, name), clock::now());
+        });
     }
 
     fn record(
@@ -95,7 +124,8 @@ impl Poller {
     pub(super) async fn read_failures(&self, id: &GroupId) -> ApiResult<()> {
         let began = clock::now();
         let engine = self.store.read(|engine| {
-            Some((Arc::clone(&engine.state().groups().get(id)?.group), engine.settings().history()))
+            let tracked = engine.state().groups().get(id).filter(|_| !engine.infers(id))?;
+            Some((Arc::clone(&tracked.group), engine.settings().history()))
         });
         let Some((group, history)) = engine else { return Ok(()) };
         let read = self.limiter.heed(self.cloud.failures(&group, began.minus(history)).await);

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use spot_expander_core::model::{CallOutcome, CapacityType};
-use spot_expander_core::state::State;
 use tokio::sync::Mutex;
 
 use super::intervals;
@@ -31,11 +30,15 @@ impl PriceReader {
 
     pub async fn read_if_due(&self, cloud: &dyn Cloud, store: &Store) {
         let mut last = self.last.lock().await;
-        let mut wanted = store.read(|engine| wanted(engine.state()));
-        let can_wait = |last: &Read| {
-            Instant::now() < last.due && (last.retry.is_some() || wanted.is_subset(&last.covered))
+        // Both markets of every type, since each stands in for the other where one is missing.
+        let mut wanted =
+            store.read(|engine| Wanted::of(engine.state().groups().values().map(|it| &*it.group)));
+        let can_wait = |Read { due, covered, retry }: &Read| {
+            let is_covered = wanted.products.is_subset(&covered.products)
+                && wanted.zones.is_subset(&covered.zones);
+            Instant::now() < *due && (retry.is_some() || is_covered)
         };
-        if wanted.is_empty() || last.as_ref().is_some_and(can_wait) {
+        if wanted.products.is_empty() || last.as_ref().is_some_and(can_wait) {
             return;
         }
         let interval = match self.market {
@@ -45,7 +48,7 @@ impl PriceReader {
         let retry = match cloud.prices(self.market, &wanted).await {
             Ok(quotes) => {
                 let now = clock::now();
-                wanted.extend(quotes.iter().map(|(key, _)| Product {
+                wanted.products.extend(quotes.iter().map(|(key, _)| Product {
                     os: key.os,
                     instance_type: key.instance_type.clone(),
                 }));
@@ -64,20 +67,10 @@ impl PriceReader {
                 }))
             }
         };
+        if retry.is_none_or(|retry| retry >= intervals::LONGEST_PRICE_RETRY.min(interval)) {
+            store.priced.lock().insert(self.market);
+        }
         *last =
             Some(Read { due: Instant::now() + retry.unwrap_or(interval), covered: wanted, retry });
     }
-}
-
-/// Both markets of every type, since each stands in for the other where one is missing.
-fn wanted(state: &State) -> Wanted {
-    let launches = state.groups().values().filter_map(|tracked| tracked.group.launch.as_ref());
-    launches
-        .flat_map(|launch| {
-            launch.machines.iter().map(|machine| Product {
-                os: launch.os,
-                instance_type: machine.instance_type.clone(),
-            })
-        })
-        .collect()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use spot_expander_core::pick::priorities::Order;
+use spot_expander_core::pick::priorities::{Order, Tiers};
 use tracing::{error, info};
 
 use super::intervals;
@@ -29,9 +29,13 @@ struct Published {
 
 impl Publisher {
     pub async fn run(self) {
-        let (mut last, mut last_mistake) = (None, None);
+        let (mut last, mut last_mistake, began) = (None, None, Instant::now());
         loop {
             tokio::time::sleep(intervals::PUBLISH).await;
+            if last.is_none() && began.elapsed() < intervals::FIRST_PRIORITIES && self.is_learning()
+            {
+                continue;
+            }
             let Some(found) = self.cluster.priorities().await else { continue };
             let mistake = self.update(&found, &mut last).await.err();
             if let Some(mistake) = mistake.as_ref().filter(|_| mistake != last_mistake) {
@@ -40,6 +44,15 @@ impl Publisher {
             self.store.health.configured("priorities", mistake.clone());
             last_mistake = mistake;
         }
+    }
+
+    /// What an earlier process published is better than our guesses.
+    fn is_learning(&self) -> bool {
+        let awaits_prices = self.store.priced.lock().len() < 2;
+        self.store.read(|engine| {
+            let order = Order::new(engine.picker(clock::now()), &Tiers::default());
+            order.has_guesses() && awaits_prices || !engine.state().knows_nodes()
+        })
     }
 
     async fn update(

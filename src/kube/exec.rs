@@ -5,6 +5,7 @@ use kube::Api;
 use kube::api::AttachParams;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::client::fault;
 use super::{Cluster, Replica};
 
 /// Of each stream.
@@ -18,12 +19,13 @@ pub struct Output {
 }
 
 impl Cluster {
-    pub async fn exec(&self, replica: &Replica, arguments: &[String]) -> kube::Result<Output> {
+    pub async fn exec(&self, replica: &Replica, arguments: &[String]) -> Result<Output, String> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &replica.namespace);
         let command =
             std::iter::once(env!("CARGO_PKG_NAME")).chain(arguments.iter().map(|it| &**it));
         let params = AttachParams::default().container(&replica.container.name);
-        let mut process = pods.exec(&replica.name, command.collect::<Vec<_>>(), &params).await?;
+        let process = pods.exec(&replica.name, command.collect::<Vec<_>>(), &params).await;
+        let mut process = process.map_err(|error| fault(&error).message)?;
         let (stdout, stderr) = tokio::join!(text(process.stdout()), text(process.stderr()));
         let status = async { process.take_status()?.await }.await.unwrap_or_default();
         let failure = status.message.unwrap_or("the connection ended early".into());

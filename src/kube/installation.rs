@@ -1,13 +1,12 @@
 //! Finds cluster-autoscaler's Deployment, our own pods and Nodes, for commands that keep no watch.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Container, Node, Pod, PodSpec};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
-use spot_expander_core::model::{CommandLine, InstanceId, Labels, NamespacedName, sanitize};
+use spot_expander_core::model::{self, CommandLine, NamespacedName, NodeName, sanitize};
 
 use super::autoscaler::command_line;
 use super::{Cluster, node, within};
@@ -114,14 +113,14 @@ impl Cluster {
         self.call("nodes:list", timeouts::KUBE_LIST, api.list(&query)).await?.items.pop()
     }
 
-    pub async fn node_labels(&self) -> Option<HashMap<InstanceId, Labels>> {
+    pub async fn list_nodes(&self) -> Option<Vec<(NodeName, model::Node)>> {
         let (api, query) =
             (Api::<Node>::all(self.client.clone()), ListParams::default().match_any());
         let nodes = self.call("nodes:list", timeouts::KUBE_LIST, api.list(&query)).await?;
         Some(
             nodes
                 .iter()
-                .filter_map(|found| Some((node::instance(found)?, found.labels().clone())))
+                .map(|found| (found.name_any().as_str().into(), node::read(found)))
                 .collect(),
         )
     }

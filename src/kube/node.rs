@@ -47,6 +47,7 @@ pub fn read(node: &Node) -> model::Node {
         created: node.creation_timestamp().map(|time| time.0).unwrap_or_default(),
         labels: node.labels().clone().into(),
         taints: taints.collect(),
+        capacity: resources(node.status.as_ref().and_then(|status| status.capacity.as_ref())),
         allocatable: resources(node.status.as_ref().and_then(|status| status.allocatable.as_ref())),
         open: is_ready(node) && !cordoned,
         on_notice: is_on_notice(node),

@@ -7,12 +7,13 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 
+use super::client::fault;
 use super::{Cluster, Replica};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ForwardError {
-    #[error("can't forward its port, which takes the permission pods/portforward")]
-    Forward(#[from] kube::Error),
+    #[error("can't forward its port, which takes the permission pods/portforward: {0}")]
+    Forward(String),
     #[error("the port was not forwarded")]
     NoStream,
     #[error(transparent)]
@@ -28,7 +29,8 @@ impl Cluster {
         route: &str,
     ) -> Result<http::Response<Bytes>, ForwardError> {
         let pods = Api::<Pod>::namespaced(self.client.clone(), &replica.namespace);
-        let mut ports = pods.portforward(&replica.name, &[replica.port]).await?;
+        let ports = pods.portforward(&replica.name, &[replica.port]).await;
+        let mut ports = ports.map_err(|error| ForwardError::Forward(fault(&error).message))?;
         let stream = ports.take_stream(replica.port).ok_or(ForwardError::NoStream)?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

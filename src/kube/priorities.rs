@@ -7,6 +7,7 @@ use kube::api::{DeleteParams, PostParams};
 use spot_expander_core::model::digest;
 
 use super::{Access, Cluster, Writer};
+use crate::telemetry::ApiResult;
 use crate::timeouts;
 
 const NAME: &str = "cluster-autoscaler-priority-expander";
@@ -41,6 +42,11 @@ impl PriorityConfigMap {
 }
 
 impl Cluster {
+    /// Where we only measure our picks against them, and can do without.
+    pub async fn their_priorities(&self) -> ApiResult<Option<String>> {
+        self.optional_key("configmaps:get cluster-autoscaler-priority-expander", NAME, KEY).await
+    }
+
     pub async fn priorities(&self) -> Option<PriorityConfigMap> {
         self.call("configmaps:get", timeouts::KUBE_CALL, self.own().get_opt(NAME))
             .await

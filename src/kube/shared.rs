@@ -56,8 +56,17 @@ impl Stored {
 impl Cluster {
     /// One key of a config map, if that has it.
     pub async fn config_file(&self, name: &str, key: &str) -> ApiResult<Option<String>> {
+        self.optional_key(CONFIG_MAP_READ, name, key).await
+    }
+
+    pub(super) async fn optional_key(
+        &self,
+        action: &'static str,
+        name: &str,
+        key: &str,
+    ) -> ApiResult<Option<String>> {
         let read = within(timeouts::KUBE_OPTIONAL, self.own::<ConfigMap>().get_opt(name)).await;
-        let found = self.health.record_optional(CONFIG_MAP_READ, read)?;
+        let found = self.health.record_optional(action, read)?;
         Ok(found.and_then(|map| map.data?.remove(key)))
     }
 

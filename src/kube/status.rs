@@ -1,13 +1,16 @@
 //! Cluster-autoscaler's status config map, which is YAML from 1.30.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Event};
+use kube::api::ListParams;
 use serde::Deserialize;
-use spot_expander_core::model::Size;
+use spot_expander_core::model::{GroupId, Size};
 use spot_expander_core::state::{CaBackoff, CaGroupStatus, CaStatus};
 
-use super::Cluster;
+use super::{Cluster, within};
 use crate::timeouts;
+
+const AUTOSCALERS_EVENTS: &str = "events:list of cluster-autoscaler";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -83,6 +86,19 @@ impl Cluster {
             .await?;
         let text = map.and_then(|map| map.data?.remove("status"));
         Some(parse(&text.unwrap_or_default()))
+    }
+
+    /// The whole of a backoff's text that the status has cut, from cluster-autoscaler's own Event.
+    pub async fn whole_error(&self, group: &GroupId, beginning: &str) -> Option<String> {
+        let query = ListParams::default().fields("reason=FailedToScaleUpGroup");
+        let listed = within(timeouts::KUBE_CALL, self.own::<Event>().list(&query)).await;
+        let events = self.health.record_optional(AUTOSCALERS_EVENTS, listed).ok()?.items;
+        let opening = format!("Scale-up failed for group {}: ", group.as_ref());
+        let own = events.iter().filter_map(|event| {
+            let text = event.message.as_ref()?.strip_prefix(&opening)?;
+            Some((event.last_timestamp.as_ref().map(|at| at.0), &text[text.find(beginning)?..]))
+        });
+        own.max().map(|(_, text)| text.to_owned())
     }
 }
 

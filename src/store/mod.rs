@@ -6,6 +6,7 @@ mod file;
 mod first_reads;
 mod migration;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use spot_expander_core::engine::Engine;
 use spot_expander_core::handover::{HandoverOutcome, Report};
+use spot_expander_core::model::CapacityType;
 use spot_expander_core::record::{EngineEvent, Journal};
 use spot_expander_core::settings::{Settings, WritePermit};
 use spot_expander_core::state::State;
@@ -42,6 +44,8 @@ pub struct Store {
     /// One of those has ended, so a waiting call may have its reply.
     pub search_moved: Notify,
     pub first_reads: FirstReads,
+    /// The markets whose prices have been read, or are not to be had soon.
+    pub priced: Mutex<BTreeSet<CapacityType>>,
     pub health: Arc<ApiHealth>,
 }
 
@@ -60,6 +64,7 @@ impl Store {
             actions_due: Notify::new(),
             search_moved: Notify::new(),
             first_reads,
+            priced: Mutex::default(),
             health: Arc::default(),
         }
     }

@@ -165,7 +165,7 @@ async fn a_pod_that_must_be_beside_another_goes_to_the_spot_node_that_has_one() 
 #[ignore = "needs a control plane on PATH"]
 async fn dear_spot_moves_to_cheaper_spot_only_beyond_the_spreads_margin() {
     let mut stage = Stage::running(&[("spot", 1)], &[deployment("web", 2, "1")]).await;
-    stage.aws.account().add(spot("cheap", "c5.xlarge", 'a', 0.065));
+    stage.cloud.account().add(spot("cheap", "c5.xlarge", 'a', 0.065));
     stage.grow("spot", 1).await;
     stage.grow("cheap", 1).await;
     let config = RETURN_OD.replace("groups: od.*", "fromSpot: true") + "polling: {spotPrices: 1s}";
@@ -173,7 +173,7 @@ async fn dear_spot_moves_to_cheaper_spot_only_beyond_the_spreads_margin() {
     sidecar.priced("cheap").await;
     stage.stays("a gap of 7% moves nothing", |stage| stage.tainted().is_empty()).await;
     stage
-        .aws
+        .cloud
         .account()
         .spot_prices
         .insert(("c5.xlarge".into(), "us-east-1a".into(), "Linux/UNIX"), 0.04);

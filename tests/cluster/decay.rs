@@ -141,8 +141,8 @@ async fn a_typo_in_the_config_or_observing_takes_no_lease_and_releases_nothing()
 #[ignore = "needs a control plane on PATH"]
 async fn a_large_held_node_gives_way_to_two_small_ones() {
     let mut stage = Stage::running(&[], &[]).await;
-    stage.aws.account().add(spot("large", "m7i.48xlarge", 'a', 3.0));
-    stage.aws.account().add(spot("small", "m7i.16xlarge", 'a', 1.0));
+    stage.cloud.account().add(spot("large", "m7i.48xlarge", 'a', 3.0));
+    stage.cloud.account().add(spot("small", "m7i.16xlarge", 'a', 1.0));
     stage.grow("large", 3).await;
     let peak = json!({"value": 507.0, "at": Timestamp::now()}).to_string();
     let curves = json!({"metadata": {"name": "spot-expander-decay"}, "data": {"web.cpu": peak}});

@@ -159,7 +159,7 @@ async fn a_small_pod_does_not_take_the_room_of_a_large_one() {
 #[ignore = "needs a control plane on PATH"]
 async fn an_under_used_node_gives_way_to_a_cheaper_one_with_no_replica_missing_but_the_moved() {
     let mut stage = Stage::running(&[("spot", 1)], &[deployment("web", 3, "400m")]).await;
-    stage.aws.account().add(spot("small", "m5.large", 'a', 0.035));
+    stage.cloud.account().add(spot("small", "m5.large", 'a', 0.035));
     let config =
         "rebalance: { consolidateBelow: 50%, consolidateAfter: 1s, placeholderImage: pause }";
     let _sidecar = stage.start(config).await;
@@ -284,8 +284,8 @@ async fn no_return_begins_that_would_raise_the_bill_or_go_to_a_pool_that_has_jus
         stage.grow(group, 1).await;
         stage.run(&[deployment(app, 2, "1").with("nodeSelector", in_zone(zone))]).await;
     }
-    stage.aws.account().groups.retain(|group| group.name != "spot-b");
-    stage.aws.account().add(spot("large", "m5.4xlarge", 'b', 0.28));
+    stage.cloud.account().groups.retain(|group| group.name != "spot-b");
+    stage.cloud.account().add(spot("large", "m5.4xlarge", 'b', 0.28));
     let lost = stage.grow("spot-c", 1).await.remove(0);
     let notice = json!({"key": "aws-node-termination-handler/spot-itn", "effect": "NoSchedule"});
     let sidecar = stage.start("").await;

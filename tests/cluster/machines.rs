@@ -1,9 +1,9 @@
 //! Reading Gardener's and Cluster API's objects, under the roles that we ship.
 
 use serde_json::{Value, json};
-use spot_expander_testkit::cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand};
+use spot_expander_testkit::cloud::{FakeCloud, Kind, NO_CAPACITY, on_demand, spot};
 use spot_expander_testkit::machines::Platform::{ClusterApi, Gardener};
-use spot_expander_testkit::machines::{CLUSTER, machine_spec, now};
+use spot_expander_testkit::machines::{CLUSTER, Controllers, machine_spec, now};
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::Setup;
 use spot_expander_testkit::{assert_says, eventually};
@@ -249,5 +249,25 @@ async fn azure_and_gcp_price_machines_that_they_do_not_manage() {
             setup.args(&["--prices-from", &name]).start().await.priced("od").await,
             "on-demand 0.1000"
         );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn groups_with_no_failure_domain_are_priced_in_the_zones_of_the_nodes() {
+    let groups = [spot("e2", "e2-standard-2", 'a', 0.02), spot("n2", "n2-standard-2", 'a', 0.06)];
+    let cluster = cluster_with(&["cluster-api/rbac".into()]).await;
+    let controllers = Controllers::new(ClusterApi, Kind::Gcp, groups.clone());
+    controllers.install(&cluster).await;
+    let anywhere = json!({"spec": {"template": {"spec": {"failureDomain": null}}}});
+    for group in &groups {
+        ClusterApi.change(&cluster, "MachineDeployment", &group.name, anywhere.clone()).await;
+    }
+    cluster.add_node("control", "gce://project/us-east1-a/control", 2).await;
+    let setup = setup_on(&cluster, &FakeCloud::of(Kind::Gcp, groups).await).await;
+    let setup = on_machines(setup, ClusterApi).config("polling: {groups: 1s}");
+    let sidecar = setup.args(&["--prices-from", "gcp"]).start().await;
+    for (group, price) in [("e2", "spot 0.0200"), ("n2", "spot 0.0600")] {
+        assert_eq!(sidecar.priced(&controllers.id(group)).await, price);
     }
 }

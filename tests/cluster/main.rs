@@ -12,6 +12,7 @@ mod fleet;
 mod gitops;
 mod harm;
 mod image;
+mod inference;
 mod journey;
 mod machines;
 mod notice;

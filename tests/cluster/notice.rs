@@ -22,7 +22,7 @@ async fn listening(stage: &mut Stage, setting: &str) -> Sidecar {
 }
 
 async fn listening_with(stage: &mut Stage, config: &str) -> Sidecar {
-    let queue = format!("http://{}/1/notices", stage.aws.address);
+    let queue = format!("http://{}/1/notices", stage.cloud.address);
     let sidecar =
         stage.setup("first", config).await.args(&["--interruption-queue", &queue]).start().await;
     sidecar.priced("od").await;
@@ -36,7 +36,7 @@ async fn listening_with(stage: &mut Stage, config: &str) -> Sidecar {
 fn announce(stage: &Stage, event: &str, nodes: &[String]) {
     let events =
         nodes.iter().map(|node| json!({"detail-type": event, "detail": {"instance-id": node}}));
-    stage.aws.account().queue.extend(events.map(|event| event.to_string()));
+    stage.cloud.account().queue.extend(events.map(|event| event.to_string()));
 }
 
 #[tokio::test]
@@ -86,7 +86,7 @@ async fn a_pod_that_tolerates_everything_is_evicted_once_though_it_comes_straigh
 #[ignore = "needs a control plane on PATH"]
 async fn a_recommendation_moves_pods_to_another_pool_and_never_back() {
     let mut stage = Stage::running(&[("spot", 1)], &[deployment("web", 2, "1")]).await;
-    stage.aws.account().add(spot("other", "c5.xlarge", 'a', 0.09));
+    stage.cloud.account().add(spot("other", "c5.xlarge", 'a', 0.09));
     let at_risk = stage.kubelets.nodes_of("spot");
     let sidecar = listening(&mut stage, "recommendations").await;
     announce(&stage, RECOMMENDATION, &at_risk);
@@ -223,7 +223,7 @@ async fn the_last_moment_counts_from_the_notices_own_time_and_is_for_marked_pods
     let (node, sent) =
         (stage.kubelets.nodes_of("spot").remove(0), Timestamp::now() - Duration::from_mins(1));
     let event = json!({"detail-type": WARNING, "time": sent, "detail": {"instance-id": node}});
-    stage.aws.account().queue.push(event.to_string());
+    stage.cloud.account().queue.push(event.to_string());
     stage
         .until("the slow ones are told", |stage| {
             stage.moved("precious") + stage.moved("unsafe") == 2
@@ -256,7 +256,7 @@ async fn scheduled_maintenance_is_drained_with_care_and_the_queue_alone_says_tha
     let machine = json!({"entityValue": stage.kubelets.nodes_of("own")[0]});
     let detail = json!({"service": "EC2", "eventTypeCategory": "scheduledChange", "affectedEntities": [machine]});
     stage
-        .aws
+        .cloud
         .account()
         .queue
         .push(json!({"detail-type": "AWS Health Event", "detail": detail}).to_string());

@@ -37,7 +37,7 @@ async fn with_no_cloud_the_autoscalers_own_time_out_moves_the_next_pick_on() {
 }
 
 /// The patterns from the highest priority down, without their anchors.
-async fn until_published(cluster: &ControlPlane, order: &str) {
+pub async fn until_published(cluster: &ControlPlane, order: &str) {
     eventually(order, async || {
         let map = cluster.get(PRIORITIES).await;
         let levels: std::collections::BTreeMap<u32, Vec<String>> =
@@ -45,7 +45,7 @@ async fn until_published(cluster: &ControlPlane, order: &str) {
         levels
             .values()
             .rev()
-            .map(|level| level.join("=").replace(['^', '$'], ""))
+            .map(|level| level.join("=").replace(['^', '$', '\\'], ""))
             .collect::<Vec<_>>()
             .join(" ")
             == order
@@ -104,7 +104,7 @@ async fn someone_elses_config_map_is_left_alone_until_taken_over_and_is_then_res
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
-async fn azures_sizes_come_from_its_list_and_from_their_names_only_without_it() {
+async fn azures_sizes_come_from_its_list_or_the_nodes_and_from_their_names_only_without_either() {
     let cluster = cluster_with(&[]).await;
     let sizes = [
         ("ds12", "Standard_DS12_v2", 0.05),
@@ -128,4 +128,36 @@ async fn azures_sizes_come_from_its_list_and_from_their_names_only_without_it() 
     azure.fault("ResourceSkus", Fault::Deny);
     let _guessed = publish().await;
     until_published(&cluster, "ds12 e4=two .*").await;
+    for ((name, size, _), cpus) in sizes.into_iter().zip([4, 4, 2]) {
+        let labels = json!({"node.kubernetes.io/instance-type": size});
+        cluster.add_labelled_node(name, &format!("azure:///1/{name}"), cpus, labels).await;
+    }
+    until_published(&cluster, "e4 ds12 two .*").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_quota_whose_name_the_status_has_cut_off_is_read_from_the_autoscalers_event() {
+    let cluster = cluster_with(&[]).await;
+    let sizes = [("d", "Standard_D2s_v5", 0.02), ("f", "Standard_F2s_v2", 0.03)];
+    let groups = sizes.map(|(name, size, price)| spot(name, size, 'a', price));
+    let azure = FakeCloud::of(Kind::Azure, groups).await;
+    let sidecar = setup_on(&cluster, &azure).await.start().await;
+    sidecar.until_group("f", "verdict", "eligible").await;
+
+    let url = "/a-long-name".repeat(45);
+    let whole =
+        format!("PUT {url}: OperationNotAllowed: it would exceed the LowPriorityCores quota");
+    let about = json!({"kind": "ConfigMap", "namespace": "kube-system", "name": "cluster-autoscaler-status"});
+    let message = format!("Scale-up failed for group d: {whole}");
+    let event = json!({"metadata": {"name": "failed"}, "involvedObject": about, "reason": "FailedToScaleUpGroup", "message": message});
+    cluster.create("/api/v1/namespaces/kube-system/events", event).await;
+    let error = json!({"errorCode": "cloudProviderError", "errorMessage": format!("{}<truncated>", &whole[..489])});
+    let scale_up = json!({"status": "Backoff", "backoffInfo": error, "lastTransitionTime": now()});
+    let status = json!({"nodeGroups": [{"name": "d", "scaleUp": scale_up}, {"name": "f"}]});
+    let data = json!({"status": status.to_string()});
+    cluster
+        .create(MAPS, json!({"metadata": {"name": "cluster-autoscaler-status"}, "data": data}))
+        .await;
+    sidecar.until_group("f", "verdict", "backed-off").await;
 }

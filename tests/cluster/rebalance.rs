@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use spot_expander_testkit::cloud::{Launches, NO_CAPACITY};
+use spot_expander_testkit::cloud::{FakeCloud, Kind, Launches, NO_CAPACITY, on_demand, spot};
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::{assert_says, eventually};
 
@@ -24,19 +24,19 @@ fn return_od() -> String {
 async fn fallback_nodes_get_spot_first_and_are_then_drained_and_others_stay() {
     let mut stage = Stage::with_roles(&ROLES).await;
     stage.fill("own", 1, "steady", json!({})).await;
-    stage.aws.group("spot").launches = DRY;
+    stage.cloud.group("spot").launches = DRY;
     let sidecar = stage.start(RETURN).await;
     sidecar.priced("od").await;
     let request = offer(&["spot", "od"]).pods(0..12).nodes(6);
     assert_eq!(sidecar.ask(&request).await, ["spot"]);
-    stage.aws.resize("spot", 6);
+    stage.cloud.resize("spot", 6);
     sidecar.until_group("spot", "verdict", "backed-off").await;
-    stage.aws.resize("spot", 0);
+    stage.cloud.resize("spot", 0);
     assert_eq!(sidecar.ask(&request).await, ["od"]);
     let fallbacks = stage.fill("od", 6, "web", json!({})).await;
     until_status(&sidecar, "no spot group that suits its pods is healthy").await;
 
-    stage.aws.group("spot").launches = Launches::Succeed;
+    stage.cloud.group("spot").launches = Launches::Succeed;
     assert!(sidecar.exec(&["clear", "spot"]).await.0);
     stage.until_placeholders(12).await;
     stage.stays("no pod is evicted", |stage| stage.kubelets.serving_in("od", "web") == 12).await;
@@ -53,7 +53,7 @@ async fn fallback_nodes_get_spot_first_and_are_then_drained_and_others_stay() {
     stage.cluster.until_event("Drained:").await;
     sidecar.until_metric("evictions_total{reason=\"return\"}", 12.0).await;
     assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
-    assert!(stage.aws.account().resizes.iter().all(|resize| !resize.ours));
+    assert!(stage.cloud.account().resizes.iter().all(|resize| !resize.ours));
 }
 
 #[tokio::test]
@@ -71,8 +71,8 @@ async fn room_on_demand_is_no_room_and_a_failed_launch_undoes_the_return() {
     let placeholders: Vec<_> = stage.kubelets.placeholders().cloned().collect();
     let request = offer(&["spot", "od"]).pods(0..2).identities(&placeholders);
     assert_eq!(sidecar.ask(&request).await, ["spot"]);
-    stage.aws.group("spot").launches = DRY;
-    stage.aws.resize("spot", 1);
+    stage.cloud.group("spot").launches = DRY;
+    stage.cloud.resize("spot", 1);
     stage.cluster.until_event("DrainGivenUp:").await;
     stage
         .until("the return is undone", |stage| {
@@ -83,7 +83,7 @@ async fn room_on_demand_is_no_room_and_a_failed_launch_undoes_the_return() {
     assert!(sidecar.exec(&["clear", "spot"]).await.0);
     stage.stays("it is not tried again", |stage| stage.tainted().is_empty()).await;
     until_status(&sidecar, "spot failed to launch; no new try before").await;
-    assert_eq!((stage.fewest("web"), stage.aws.group("od").desired), (2, 1));
+    assert_eq!((stage.fewest("web"), stage.cloud.group("od").desired), (2, 1));
 }
 
 #[tokio::test]
@@ -93,7 +93,7 @@ async fn only_the_stateless_node_is_drained_and_the_others_say_why() {
     stage.fill("od", 1, "guarded", json!({})).await;
     stage.add_budget("guarded", 2).await;
     stage.cluster.add_volume("data", "us-east-1b").await;
-    stage.aws.group("od").zones.insert(0, "us-east-1b".into());
+    stage.cloud.group("od").zones.insert(0, "us-east-1b".into());
     stage
         .fill(
             "od",
@@ -102,7 +102,7 @@ async fn only_the_stateless_node_is_drained_and_the_others_say_why() {
             json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}),
         )
         .await;
-    stage.aws.group("od").zones = vec!["us-east-1a".into()];
+    stage.cloud.group("od").zones = vec!["us-east-1a".into()];
     let stateless = stage.fill("od", 1, "web", json!({})).await;
     stage.grow("spot", 3).await;
 
@@ -174,18 +174,18 @@ async fn a_drain_goes_on_after_kill_9_in_each_phase_with_nothing_but_the_cluster
 async fn with_no_placeholders_a_notice_by_queue_taint_or_condition_evicts_within_five_seconds() {
     let mut stage = Stage::with_roles(&ROLES).await;
     let nodes = stage.fill("spot", 3, "web", json!({})).await;
-    let queue = format!("http://{}/1/notices", stage.aws.address);
+    let queue = format!("http://{}/1/notices", stage.cloud.address);
     let setup = stage.setup("first", "rebalance: { interruptions: true, maxDrains: 1 }").await;
     let sidecar = setup.args(&["--interruption-queue", &queue]).start().await;
     sidecar.priced("spot").await;
-    stage.aws.account().queue.push("not an event".into());
-    stage.until("the queue is read", |stage| stage.aws.account().queue.is_empty()).await;
+    stage.cloud.account().queue.push("not an event".into());
+    stage.until("the queue is read", |stage| stage.cloud.account().queue.is_empty()).await;
 
     for (way, node) in nodes.iter().enumerate() {
         let noticed = Timestamp::now();
         if way == 0 {
             let event = json!({"detail-type": "EC2 Spot Instance Interruption Warning", "detail": {"instance-id": node}});
-            stage.aws.account().queue.push(event.to_string());
+            stage.cloud.account().queue.push(event.to_string());
         } else if way == 1 {
             let taint = json!({"key": "cloud.google.com/impending-node-termination", "effect": "NoSchedule"});
             stage.patch_node(node, json!({"spec": {"taints": [taint]}})).await;
@@ -245,4 +245,21 @@ async fn off_watches_no_pod_a_dry_run_writes_nothing_and_stop_and_uninstall_leav
     let lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/spot-expander";
     eventually("the lease is gone", async || stage.cluster.get(lease).await.is_null()).await;
     assert_eq!(stage.fewest("web"), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_node_returns_to_spot_on_azure_and_on_gcp() {
+    for (kind, size) in [(Kind::Azure, "Standard_D4s_v5"), (Kind::Gcp, "n2-standard-4")] {
+        let groups = [spot("spot", size, 'a', 0.04), on_demand("od", size, 0.2)];
+        let mut stage = Stage::on(FakeCloud::of(kind, groups).await, &ROLES).await;
+        let old = stage.fill("od", 1, "web", json!({})).await;
+        let discovery = ["--node-group-auto-discovery", "mig:namePrefix=[a-z]"];
+        let setup =
+            stage.setup("first", &format!("polling: {{groups: 1s}}\n{}", return_od())).await;
+        let sidecar = setup.args(if kind == Kind::Gcp { &discovery } else { &[] }).start().await;
+        stage.return_to("spot", "web").await;
+        assert_eq!((stage.tainted(), stage.fewest("web")), (old, 1));
+        assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
+    }
 }

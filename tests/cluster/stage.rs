@@ -26,7 +26,7 @@ pub const RETURN_OD: &str = "rebalance:
 
 pub struct Stage {
     pub cluster: ControlPlane,
-    pub aws: FakeCloud,
+    pub cloud: FakeCloud,
     pub kubelets: Kubelets,
     /// As of the last look.
     pub nodes: Vec<Value>,
@@ -35,23 +35,22 @@ pub struct Stage {
 impl Stage {
     /// With the groups `spot`, `od` and `own`, and these of the roles in deploy/rebalance.
     pub async fn with_roles(roles: &[&str]) -> Self {
+        let groups = [
+            spot("spot", "m5.xlarge", 'a', 0.07),
+            on_demand("od", "m5.xlarge", 0.2),
+            on_demand("own", "r5.xlarge", 0.3),
+        ];
+        Self::on(FakeCloud::with(groups).await, roles).await
+    }
+
+    pub async fn on(cloud: FakeCloud, roles: &[&str]) -> Self {
         let cluster = ControlPlane::start().await.with_scheduler().with_controllers();
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         cluster
             .patch("/api/v1/namespaces/kube-system", json!({"metadata": {"labels": labels}}))
             .await;
         cluster.apply(&manifests::rbac("deploy/kustomize/deployment"));
-        let groups = [
-            spot("spot", "m5.xlarge", 'a', 0.07),
-            on_demand("od", "m5.xlarge", 0.2),
-            on_demand("own", "r5.xlarge", 0.3),
-        ];
-        let stage = Self {
-            cluster,
-            aws: FakeCloud::with(groups).await,
-            kubelets: Kubelets::default(),
-            nodes: Vec::new(),
-        };
+        let stage = Self { cluster, cloud, kubelets: Kubelets::default(), nodes: Vec::new() };
         stage.grant(roles);
         stage
     }
@@ -62,9 +61,9 @@ impl Stage {
         let mut stage = Self::with_roles(&ROLES).await;
         for zone in ['b', 'c'] {
             let in_zone = |group: &mut Group| group.zones = vec![format!("us-east-1{zone}")];
-            stage.aws.account().add(spot(&format!("spot-{zone}"), "m5.xlarge", zone, 0.07));
+            stage.cloud.account().add(spot(&format!("spot-{zone}"), "m5.xlarge", zone, 0.07));
             stage
-                .aws
+                .cloud
                 .account()
                 .add(on_demand(&format!("od-{zone}"), "m5.xlarge", 0.2).with(in_zone));
         }
@@ -105,7 +104,7 @@ impl Stage {
 
     /// As cluster-autoscaler does with an empty node, and the cloud with any.
     pub fn terminate(&self, group: &str, node: &str) {
-        let mut group = self.aws.group(group);
+        let mut group = self.cloud.group(group);
         group.instances.retain(|machine| machine.id != node);
         group.desired -= 1;
     }
@@ -119,7 +118,7 @@ impl Stage {
     /// In a pod of this name.
     pub async fn setup(&self, pod: &str, config: &str) -> Setup {
         let setup =
-            Setup::new(&self.aws).kubeconfig(&self.cluster.kubeconfig_of("spot-expander").await);
+            Setup::new(&self.cloud).kubeconfig(&self.cluster.kubeconfig_of("spot-expander").await);
         setup.env("HOSTNAME", pod).env("SPOT_EXPANDER_AUTOSCALER_VERSION", "1.36").config(config)
     }
 
@@ -129,7 +128,7 @@ impl Stage {
 
     pub async fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
         eventually(what, async || {
-            self.kubelets.round(&self.cluster, &self.aws).await;
+            self.kubelets.round(&self.cluster, &self.cloud).await;
             self.nodes = self.cluster.list("/api/v1/nodes").await;
 
             holds(self)
@@ -150,8 +149,8 @@ impl Stage {
     /// Returns the new nodes.
     pub async fn grow(&mut self, group: &str, by: u32) -> Vec<String> {
         let (before, to) =
-            (self.kubelets.nodes_of(group).len(), self.aws.group(group).desired + by);
-        self.aws.resize(group, to);
+            (self.kubelets.nodes_of(group).len(), self.cloud.group(group).desired + by);
+        self.cloud.resize(group, to);
         self.until("the nodes join", |stage| stage.kubelets.nodes_of(group).len() == to as usize)
             .await;
         self.kubelets.nodes_of(group).split_off(before)
@@ -176,6 +175,16 @@ impl Stage {
             stage.kubelets.placeholders().count() == count
         })
         .await;
+    }
+
+    /// Buys the node that the app's two placeholders ask for, and waits until its pods are there.
+    pub async fn return_to(&mut self, group: &str, app: &str) {
+        self.until_placeholders(2).await;
+        self.stays("no pod is evicted", |stage| stage.moved(app) == 0).await;
+        self.grow(group, 1).await;
+        self.until_serving(group, app, 2).await;
+        self.until_placeholders(0).await;
+        self.cluster.until_event("Drained:").await;
     }
 
     /// Admission refuses every further pod there.

@@ -9,6 +9,7 @@ use axum::{Json, Router};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use spot_expander_testkit::cloud::{Kind, Launches};
+use spot_expander_testkit::kubelets::name;
 use spot_expander_testkit::machines::Platform::{self, ClusterApi, Gardener};
 use spot_expander_testkit::machines::now;
 use spot_expander_testkit::sidecar::{Setup, Sidecar, outcome};
@@ -22,7 +23,11 @@ use crate::publishing::MAPS;
 const SPOT_QUOTA: &str = "api error MaxSpotInstanceCountExceeded: Max spot instance count exceeded";
 
 async fn busy(platform: Platform) -> Fleet {
-    let mut fleet = Fleet::of(platform, Kind::Aws).await;
+    busy_on(platform, Kind::Aws).await
+}
+
+async fn busy_on(platform: Platform, provider: Kind) -> Fleet {
+    let mut fleet = Fleet::of(platform, provider).await;
     let role = format!("deploy/{}/rbac-handover.yaml", platform.flag());
     fleet.cluster.apply(&manifests::file(&role));
     let status =
@@ -220,4 +225,25 @@ async fn when_publishing_nothing_is_withdrawn_until_the_priorities_have_changed(
     fleet.until_logged(&sidecar, "withdrew 2").await;
     assert!(sidecar.setup.log().split("withdrew 2").next().unwrap().contains("with od first"));
     fleet.assert_left(2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn an_azure_machine_that_is_called_ready_though_its_vm_failed_is_withdrawn() {
+    let mut fleet = busy_on(ClusterApi, Kind::Azure).await;
+    let sidecar = fleet.handing_over().await.start().await;
+    sidecar.until_group(&fleet.controllers.id("od"), "verdict", "eligible").await;
+    fleet.resize(3).await;
+    let machines = ClusterApi.list(&fleet.cluster, "Machine").await;
+    let failed = machines.iter().find(|machine| machine["status"]["nodeRef"].is_null()).map(name);
+    let failed = failed.unwrap();
+    let id = json!({"spec": {"providerID": format!("azure:///virtualMachines/{failed}")}});
+    ClusterApi.change(&fleet.cluster, "Machine", failed, id).await;
+    let state = json!({"status": {"ready": true, "vmState": "Failed"}});
+    ClusterApi.change(&fleet.cluster, "AzureMachine", &format!("{failed}/status"), state).await;
+
+    fleet.until_logged(&sidecar, "withdrew 1 failed Machine: lowered").await;
+    sidecar.until_group(&fleet.controllers.id("spot"), "verdict", "backed-off").await;
+    let left = ClusterApi.list(&fleet.cluster, "Machine").await;
+    assert!(left.len() == 2 && left.iter().all(|machine| name(machine) != failed));
 }

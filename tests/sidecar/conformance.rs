@@ -37,6 +37,7 @@ on_every_cloud![
     a_hung_or_garbled_cloud_leaves_every_option_until_it_answers,
     a_poor_forecast_weighs_only_when_asked_for,
     a_group_that_is_being_deleted_hides_no_other,
+    a_price_list_longer_than_its_rate_limit_allows_is_read_in_turns,
 ];
 
 const NAMES: [&str; 3] = ["cheap", "dear", "od"];
@@ -231,4 +232,21 @@ async fn a_group_that_is_being_deleted_hides_no_other(kind: Kind) {
     let cloud = cloud(kind, |cheap| cheap.with(deleting)).await;
     let sidecar = ready(&cloud, Setup::new(&cloud)).await;
     sidecar.until_group(&cloud.id("dear"), "verdict", "eligible").await;
+}
+
+async fn a_price_list_longer_than_its_rate_limit_allows_is_read_in_turns(kind: Kind) {
+    let cloud = cloud(kind, |group| group).await;
+    // Each list then has three pages.
+    let (call, rows) = match kind {
+        Kind::Aws => ("DescribeSpotPriceHistory", 1),
+        Kind::Azure => ("RetailPrices", 10),
+        Kind::Gcp => ("skus", 6),
+    };
+    let third = (words(kind).types[0].into(), "us-east-1c".into(), "Linux/UNIX");
+    cloud.account().spot_prices.insert(third, 0.032);
+    cloud.account().page = rows;
+    cloud.fault(call, Fault::Ration);
+    let sidecar = ready(&cloud, Setup::new(&cloud)).await;
+    assert_eq!(sidecar.priced(&cloud.id("dear")).await, "spot 0.0480");
+    assert!(cloud.calls(call) > 3);
 }

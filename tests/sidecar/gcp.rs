@@ -121,3 +121,22 @@ async fn replies_go_on_while_the_price_list_is_still_loading() {
         "estimated"
     );
 }
+
+#[tokio::test]
+async fn a_zone_that_is_down_is_named_and_hides_no_other() {
+    let groups = [spot("down", "n2-standard-2", 'a', 0.03), spot("up", "e2-standard-2", 'b', 0.04)];
+    let gcp = FakeCloud::of(Kind::Gcp, groups).await;
+    gcp.account().unreachable_zone = Some("us-east1-a");
+    let both = offer(&[gcp.id("down"), gcp.id("up")]);
+    for discovery in [&EVERY_GROUP[..], &[]] {
+        let sidecar = Setup::new(&gcp).args(discovery).start().await;
+        sidecar.ask(&both).await;
+        assert_eq!(sidecar.priced(&gcp.id("up")).await, "spot 0.0400");
+        sidecar.until_group(&gcp.id("up"), "verdict", "eligible").await;
+        let status = sidecar.exec(&["status"]).await.1;
+        assert!(
+            discovery.is_empty() || status.contains("can't reach zones/us-east1-a"),
+            "{status}"
+        );
+    }
+}

@@ -17,6 +17,7 @@
 pub mod doctor;
 pub mod engine;
 pub mod handover;
+pub mod inference;
 pub mod model;
 pub mod pick;
 pub mod rebalance;

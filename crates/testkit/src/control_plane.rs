@@ -275,7 +275,8 @@ impl ControlPlane {
         mut labels: Value,
     ) {
         labels["kubernetes.io/hostname"] = name.into();
-        labels["topology.kubernetes.io/zone"] = provider_id.rsplit('/').nth(1).into();
+        let zone = labels.as_object_mut().unwrap().entry("topology.kubernetes.io/zone");
+        zone.or_insert(provider_id.rsplit('/').nth(1).into());
         let room =
             json!({"cpu": cpus.to_string(), "memory": format!("{}Gi", cpus * 2), "pods": "110"});
         let now = jiff::Timestamp::now();

@@ -101,16 +101,11 @@ impl Kubelets {
     async fn follow_machines(&mut self, cluster: &ControlPlane, cloud: &FakeCloud) -> usize {
         let mut machines = BTreeMap::new();
         for group in &cloud.account().groups {
-            let booted = group
-                .instances
-                .iter()
-                .filter(|entry| entry.launched + self.boot <= Timestamp::now());
+            let booted = group.instances.iter().enumerate();
+            let booted = booted.filter(|(_, entry)| entry.launched + self.boot <= Timestamp::now());
             let cpus = cpus(&group.template().instance_type);
-            machines.extend(booted.map(|entry| {
-                (
-                    entry.id.clone(),
-                    (group.name.clone(), entry.provider_id(), cpus, group.node_labels()),
-                )
+            machines.extend(booted.map(|(nth, entry)| {
+                (entry.id.clone(), (group.name.clone(), cpus, cloud.node(group, nth)))
             }));
         }
         for (node, _) in self.groups.extract_if(.., |node, _| !machines.contains_key(node)) {
@@ -122,7 +117,7 @@ impl Kubelets {
             }
         }
         let before = self.groups.len();
-        for (node, (group, provider_id, cpus, labels)) in machines {
+        for (node, (group, cpus, (provider_id, labels))) in machines {
             if self.groups.insert(node.clone(), group).is_none() {
                 cluster.add_labelled_node(&node, &provider_id, cpus, labels).await;
             }

@@ -2,8 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kube-system
-resources: [../deployment, rbac.yaml]
+resources: [../deployment, ../../ledger, rbac.yaml]
 configMapGenerator:
   - name: spot-expander-env
     behavior: merge
-    literals: [SPOT_EXPANDER_PUBLISH=true]
+    literals: [SPOT_EXPANDER_PUBLISH=true, SPOT_EXPANDER_KEEP_LEDGER=true]

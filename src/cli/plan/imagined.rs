@@ -9,22 +9,17 @@ use spot_expander_core::model::{
 
 use crate::cli::survey::Survey;
 use crate::clock;
-use crate::cloud::{Product, naming};
+use crate::cloud::{Wanted, naming};
 
 /// Adds them to the survey, with their prices. Those that the cloud doesn't quote are never chosen.
 pub async fn add(Survey { store, cloud, .. }: &Survey) -> HashSet<GroupId> {
     let groups = store.read(imagine);
-    let zones = groups.iter().flat_map(|group| group.zones.clone()).collect();
-    let machines = groups.iter().flat_map(NodeGroup::machines);
-    let product = |machine: &InstanceTypeInfo| Product {
-        os: Os::Linux,
-        instance_type: machine.instance_type.clone(),
-    };
-    let wanted: BTreeSet<_> = machines.map(product).collect();
-    if wanted.is_empty() {
+    let wanted = Wanted::of(&groups);
+    if wanted.products.is_empty() {
         return HashSet::new();
     }
-    let quotes = cloud.prices_in(&zones, CapacityType::Spot, &wanted).await.unwrap_or_default();
+    // An error shows among the problems, and leaves these without a price.
+    let quotes = cloud.prices(CapacityType::Spot, &wanted).await.unwrap_or_default();
     let (ids, now) = (groups.iter().map(|group| group.id.clone()).collect(), clock::now());
     store.update(|engine| {
         engine.groups_read(groups, now, now);
@@ -62,6 +57,6 @@ fn imagine(engine: &Engine) -> Vec<NodeGroup> {
 fn group(machine: &InstanceTypeInfo, zone: &Zone) -> NodeGroup {
     let id = format!("imagined {} in {zone}", machine.instance_type);
     let launch = Launch::new(Purchase::SPOT, vec![machine.clone()]);
-    let size = Size { max: u32::MAX, ..Size::default() };
+    let size = Size::UNLIMITED;
     NodeGroup::new(id.as_str().into(), Some(launch), vec![zone.clone()], size)
 }

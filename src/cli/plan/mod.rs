@@ -97,6 +97,7 @@ impl Plan {
             (Page { config: Some(config).filter(|_| page.monthly.saving > 0.0), ..page }, planned)
         };
         page.missing_group = missing_group(&survey, &inventory, &planned).await;
+        page.status.problems = survey.store.health.problems();
         if self.json {
             return Ok(writeln!(stdout(), "{}", escape_json(&serde_json::to_string(&page)?))?);
         }

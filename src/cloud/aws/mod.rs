@@ -25,6 +25,7 @@ use self::activities::Activities;
 use self::api::Api;
 use self::discovery::Discovery;
 use self::groups::Lookups;
+use self::prices::PriceLists;
 use self::queue::Sqs;
 use super::{Cloud, Failures, Launcher, Queue, Quotes, SetupError, Wanted};
 use crate::telemetry::{ApiHealth, ApiResult};
@@ -34,6 +35,7 @@ pub struct Aws {
     discovery: Discovery,
     lookups: Lookups,
     activities: Activities,
+    prices: PriceLists,
     queue: Option<Sqs>,
 }
 
@@ -48,8 +50,8 @@ impl Aws {
         let discovery = Discovery::parse(specs)?;
         let api = Arc::new(Api::connect(region, health).await?);
         let queue = queue.map(|url| Sqs { api: Arc::clone(&api), url });
-        let (lookups, activities) = Default::default();
-        Ok(Self { api, discovery, lookups, activities, queue })
+        let (lookups, activities, prices) = Default::default();
+        Ok(Self { api, discovery, lookups, activities, prices, queue })
     }
 }
 
@@ -96,8 +98,8 @@ impl Cloud for Aws {
 
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
         match market {
-            CapacityType::Spot => prices::spot(&self.api, wanted).await,
-            CapacityType::OnDemand => prices::on_demand(&self.api, wanted).await,
+            CapacityType::Spot => prices::spot(&self.api, &self.prices, wanted).await,
+            CapacityType::OnDemand => prices::on_demand(&self.api, &self.prices, wanted).await,
         }
     }
 

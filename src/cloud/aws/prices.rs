@@ -1,19 +1,43 @@
 //! Spot prices from EC2, on-demand prices from the Pricing API.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::SystemTime;
 
+use aws_sdk_ec2::primitives::DateTime;
+use aws_sdk_ec2::types::InstanceType;
 use aws_sdk_pricing::types::{Filter, FilterType};
 use spot_expander_core::model::{CapacityType, HourlyPrice, Os, PriceKey};
 
 use super::api::Api;
 use crate::cloud::naming;
+use crate::cloud::paging::Paging;
 use crate::cloud::{Quotes, Wanted};
 use crate::telemetry::ApiResult;
 
 const TYPES_PER_CALL: usize = 100;
 
-pub async fn spot(api: &Api, wanted: &Wanted) -> ApiResult<Quotes> {
+#[derive(Default)]
+pub struct PriceLists {
+    spot: Paging<SpotQuery, Newest>,
+    on_demand: Paging<OnDemandQuery, Quotes>,
+}
+
+/// Each price with when it last changed.
+type Newest = BTreeMap<PriceKey, (Option<DateTime>, HourlyPrice)>;
+
+#[derive(PartialEq)]
+struct SpotQuery {
+    products: Vec<String>,
+    types: Vec<InstanceType>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct OnDemandQuery {
+    os: Os,
+    tenancy: &'static str,
+    family: &'static str,
+}
+
+pub async fn spot(api: &Api, lists: &PriceLists, wanted: &Wanted) -> ApiResult<Quotes> {
     let products = systems(wanted).into_iter().flat_map(|os| {
         let product = match os {
             Os::Linux => "Linux/UNIX",
@@ -24,27 +48,31 @@ pub async fn spot(api: &Api, wanted: &Wanted) -> ApiResult<Quotes> {
         [product.to_owned(), format!("{product} (Amazon VPC)")]
     });
     let products: Vec<_> = products.collect();
-    let types: BTreeSet<_> = wanted.iter().map(|product| product.instance_type.as_ref()).collect();
-    let mut newest = BTreeMap::new();
-    for types in Vec::from_iter(types).chunks(TYPES_PER_CALL) {
-        // A start time of now yields each pool's latest change, however old.
-        let mut pages = (api.ec2.describe_spot_price_history())
-            .start_time(SystemTime::now().into())
+    let types: BTreeSet<_> = wanted.products.iter().map(|it| it.instance_type.as_ref()).collect();
+    let types: Vec<InstanceType> = types.into_iter().map(Into::into).collect();
+    let queries = types.chunks(TYPES_PER_CALL);
+    let queries =
+        queries.map(|types| SpotQuery { products: products.clone(), types: types.into() });
+    let mut list = lists.spot.resume(queries.collect()).await;
+    // A start time of now yields each pool's latest change, however old.
+    let now = DateTime::from(list.began);
+    while let Some((SpotQuery { products, types }, token)) = list.next_page() {
+        let query = (api.ec2.describe_spot_price_history())
+            .start_time(now)
             .set_product_descriptions(Some(products.clone()))
-            .set_instance_types(Some(types.iter().map(|&name| name.into()).collect()))
-            .into_paginator()
-            .send();
-        while let Some(page) = pages.next().await {
-            for row in api.check("ec2:DescribeSpotPriceHistory", page)?.spot_price_history() {
-                let Some((key, price)) = spot_row(row) else { continue };
-                let changed = row.timestamp().copied();
-                if newest.get(&key).is_none_or(|&(latest, _)| latest < changed) {
-                    newest.insert(key, (changed, price));
-                }
+            .set_instance_types(Some(types.clone()));
+        let page = query.set_next_token(token).send().await;
+        let page = list.heed(api.check("ec2:DescribeSpotPriceHistory", page))?;
+        for row in page.spot_price_history() {
+            let Some((key, price)) = spot_row(row) else { continue };
+            let changed = row.timestamp().copied();
+            if list.read.get(&key).is_none_or(|&(latest, _)| latest < changed) {
+                list.read.insert(key, (changed, price));
             }
         }
+        list.turn(page.next_token());
     }
-    Ok(newest.into_iter().map(|(key, (_, price))| (key, price)).collect())
+    Ok(list.finish().into_iter().map(|(key, (_, price))| (key, price)).collect())
 }
 
 fn spot_row(row: &aws_sdk_ec2::types::SpotPrice) -> Option<(PriceKey, HourlyPrice)> {
@@ -58,29 +86,29 @@ fn spot_row(row: &aws_sdk_ec2::types::SpotPrice) -> Option<(PriceKey, HourlyPric
 }
 
 /// Lists the whole region: about ten pages, where a call per type would often be more.
-pub async fn on_demand(api: &Api, wanted: &Wanted) -> ApiResult<Quotes> {
+pub async fn on_demand(api: &Api, lists: &PriceLists, wanted: &Wanted) -> ApiResult<Quotes> {
     let Some(pricing) = &api.pricing else { return Ok(Vec::new()) };
     let mut kinds = vec![("Shared", "Compute Instance")];
-    if wanted.iter().any(|product| product.instance_type.as_ref().contains(".metal")) {
+    if wanted.products.iter().any(|product| product.instance_type.as_ref().contains(".metal")) {
         kinds.push(("Dedicated", "Compute Instance (bare metal)"));
     }
-    let mut quotes = Vec::new();
-    for os in systems(wanted) {
-        for &(tenancy, family) in &kinds {
-            let filters = filters(&api.region, os, tenancy, family);
-            let query = pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters));
-            let mut pages = query.into_paginator().send();
-            while let Some(page) = pages.next().await {
-                let page = api.check("pricing:GetProducts", page)?;
-                quotes.extend(page.price_list().iter().filter_map(|json| product(json, os)));
-            }
-        }
+    let queries = systems(wanted).into_iter().flat_map(|os| {
+        kinds.iter().map(move |&(tenancy, family)| OnDemandQuery { os, tenancy, family })
+    });
+    let mut list = lists.on_demand.resume(queries.collect()).await;
+    while let Some((&OnDemandQuery { os, tenancy, family }, token)) = list.next_page() {
+        let filters = filters(&api.region, os, tenancy, family);
+        let query = pricing.get_products().service_code("AmazonEC2").set_filters(Some(filters));
+        let page = query.set_next_token(token).send().await;
+        let page = list.heed(api.check("pricing:GetProducts", page))?;
+        list.read.extend(page.price_list().iter().filter_map(|json| product(json, os)));
+        list.turn(page.next_token());
     }
-    Ok(quotes)
+    Ok(list.finish())
 }
 
 fn systems(wanted: &Wanted) -> BTreeSet<Os> {
-    wanted.iter().map(|product| product.os).collect()
+    wanted.products.iter().map(|product| product.os).collect()
 }
 
 fn filters(region: &str, os: Os, tenancy: &str, family: &str) -> Vec<Filter> {

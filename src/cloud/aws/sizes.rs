@@ -41,7 +41,7 @@ impl Sizes {
         for machine in machines {
             if let Some(Ok(size)) = sizes.get(&machine.instance_type) {
                 machine.capacity.clone_from(&size.capacity);
-                machine.has_accelerators = size.has_accelerators;
+                (machine.has_accelerators, machine.is_guessed) = (size.has_accelerators, false);
             }
         }
     }

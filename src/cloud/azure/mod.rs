@@ -20,7 +20,7 @@ mod prices;
 mod scale_set;
 mod skus;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ use azure_mgmt_compute::models::{Sku, VirtualMachineScaleSet};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, NodeGroup, Zone};
+use spot_expander_core::model::{CallOutcome, CapacityType, GroupId, NodeGroup};
 
 use self::activity_log::ActivityLog;
 use self::api::Api;
@@ -177,22 +177,11 @@ impl Cloud for Azure {
         Ok([self.failures(group, since).await?, logged].concat())
     }
 
-    async fn prices(&self, market: CapacityType, _: &Wanted) -> ApiResult<Quotes> {
-        let location = self.sets.lock().values().map(|seen| seen.location.clone()).min();
+    async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
+        let of_sets = self.sets.lock().values().map(|seen| seen.location.clone()).min();
+        let of_zones = || Some(wanted.zones.first()?.as_ref().split('-').next()?.to_owned());
+        let location = of_sets.or_else(|| variable("LOCATION")).or_else(of_zones);
         let location = location.ok_or_else(|| not_yet(prices::ACTION, CallOutcome::Failed))?;
-        self.prices.quotes(&self.api, &location, market).await
-    }
-
-    async fn prices_in(
-        &self,
-        zones: &BTreeSet<Zone>,
-        market: CapacityType,
-        _: &Wanted,
-    ) -> ApiResult<Quotes> {
-        let named = zones.iter().find_map(|zone| Some(zone.as_ref().split_once('-')?.0.to_owned()));
-        let location = variable("LOCATION")
-            .or(named)
-            .ok_or_else(|| not_yet(prices::ACTION, CallOutcome::Failed))?;
         self.prices.quotes(&self.api, &location, market).await
     }
 

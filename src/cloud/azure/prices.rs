@@ -11,6 +11,7 @@ use super::api::Api;
 use super::http::Lane;
 use crate::cloud::cached::Cached;
 use crate::cloud::naming::azure::canonical;
+use crate::cloud::paging::Paging;
 use crate::cloud::{Quotes, keep};
 use crate::telemetry::ApiResult;
 use crate::timeouts;
@@ -21,7 +22,12 @@ pub struct RetailPrices {
     endpoint: Option<Url>,
     lane: Lane,
     quotes: Cached<Quotes>,
+    /// Of a region.
+    paging: Paging<String, Newest>,
 }
+
+/// Each price with when it took effect.
+type Newest = BTreeMap<PriceKey, (Option<Timestamp>, HourlyPrice)>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -44,7 +50,12 @@ struct Row {
 
 impl RetailPrices {
     pub fn new(endpoint: Option<Url>, client: reqwest::Client) -> Self {
-        Self { endpoint, lane: Lane::new(client), quotes: Cached::default() }
+        Self {
+            endpoint,
+            lane: Lane::new(client),
+            quotes: Cached::default(),
+            paging: Paging::default(),
+        }
     }
 
     pub async fn quotes(
@@ -64,26 +75,23 @@ impl RetailPrices {
         let filter = format!(
             "serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq '{location}'"
         );
-        let mut next = Some(
-            self.lane
-                .client
-                .get(url)
-                .query(&[("api-version", "2023-01-01-preview"), ("$filter", &filter)]),
-        );
-        let (mut newest, now) = (BTreeMap::new(), Timestamp::now());
-        while let Some(request) = next.take() {
-            let page: Page =
-                api.check(ACTION, self.lane.json(request.timeout(timeouts::PRICE_PAGE)).await)?;
+        let query = [("api-version", "2023-01-01-preview"), ("$filter", &filter)];
+        let (mut list, now) = (self.paging.resume(vec![location.into()]).await, Timestamp::now());
+        while let Some((_, link)) = list.next_page() {
+            let client = &self.lane.client;
+            let request =
+                link.map_or(client.get(url.clone()).query(&query), |link| client.get(link));
+            let page = self.lane.json(request.timeout(timeouts::PRICE_PAGE)).await;
+            let page: Page = list.heed(api.check(ACTION, page))?;
             for row in page.items {
                 let Some((key, price)) = row.quote(now) else { continue };
-                if newest.get(&key).is_none_or(|(since, _)| *since < row.effective_start_date) {
-                    newest.insert(key, (row.effective_start_date, price));
+                if list.read.get(&key).is_none_or(|(since, _)| *since < row.effective_start_date) {
+                    list.read.insert(key, (row.effective_start_date, price));
                 }
             }
-            let link = page.next_page_link.filter(|link| !link.is_empty());
-            next = link.map(|link| self.lane.client.get(link));
+            list.turn(page.next_page_link);
         }
-        Ok(newest.into_iter().map(|(key, (_, price))| (key, price)).collect())
+        Ok(list.finish().into_iter().map(|(key, (_, price))| (key, price)).collect())
     }
 }
 

@@ -69,8 +69,10 @@ impl Skus {
 impl Sizes {
     pub fn machine(&self, size: &str) -> InstanceTypeInfo {
         let named = machine(size);
-        let capacity = self.0.get(&named.instance_type).cloned().unwrap_or(named.capacity);
-        InstanceTypeInfo { capacity, ..named }
+        match self.0.get(&named.instance_type).cloned() {
+            Some(capacity) => InstanceTypeInfo { capacity, is_guessed: false, ..named },
+            None => named,
+        }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Api {
     pub machine_types: MachineTypes,
     pub advice: Advice,
     pub catalog: CloudCatalog,
-    health: Arc<ApiHealth>,
+    pub health: Arc<ApiHealth>,
 }
 
 impl Api {

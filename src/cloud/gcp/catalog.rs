@@ -10,6 +10,7 @@ use spot_expander_core::model::CapacityType;
 
 use super::api::Api;
 use crate::cloud::naming::gcp::{Gpus, MachineSize, Shape};
+use crate::cloud::paging::Paging;
 use crate::telemetry::ApiResult;
 
 pub const ACTION: &str = "cloudbilling.services.skus.list";
@@ -37,16 +38,17 @@ static DESCRIPTION: LazyLock<Option<Regex>> = LazyLock::new(|| {
 pub struct Catalog(BTreeMap<(String, CapacityType), HashMap<String, f64>>);
 
 impl Catalog {
-    pub async fn read(api: &Api) -> ApiResult<Self> {
-        let mut catalog = Self::default();
-        let list = api.catalog.list_skus().set_parent(COMPUTE_ENGINE).set_page_size(PAGE);
-        let page = |token| list.clone().set_page_token(token).send();
-        api.pages(ACTION, page, |page| {
-            page.skus.iter().for_each(|sku| catalog.add(sku));
-            Some(page.next_page_token)
-        })
-        .await?;
-        Ok(catalog)
+    pub async fn read(api: &Api, paging: &Paging<(), Self>) -> ApiResult<Self> {
+        let mut list = paging.resume(vec![()]).await;
+        while let Some(((), token)) = list.next_page() {
+            let query = api.catalog.list_skus().set_parent(COMPUTE_ENGINE).set_page_size(PAGE);
+            let page =
+                api.call(ACTION, query.set_page_token(token.unwrap_or_default()).send()).await;
+            let page = list.heed(page)?;
+            page.skus.iter().for_each(|sku| list.read.add(sku));
+            list.turn(Some(page.next_page_token));
+        }
+        Ok(list.finish())
     }
 
     fn add(&mut self, sku: &Sku) {

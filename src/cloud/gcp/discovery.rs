@@ -1,14 +1,17 @@
 //! Cluster-autoscaler's ids and `--node-group-auto-discovery` syntax for GCE.
 
+use std::collections::BTreeSet;
+
 use google_cloud_compute_v1::model::InstanceGroupManager;
 use spot_expander_core::model::GroupId;
 use spot_expander_core::settings::Pattern;
 
 use super::api::Api;
 use crate::cloud::{SetupError, spec_pairs, variable};
-use crate::telemetry::ApiResult;
+use crate::telemetry::{ApiResult, Fault};
 
 pub const LIST: &str = "compute.instanceGroupManagers.list";
+const EVERY_ZONE: &str = "compute.instanceGroupManagers.list in every zone";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -84,11 +87,12 @@ impl Discovery {
     }
 
     pub async fn find(&self, api: &Api) -> ApiResult<Vec<Listed>> {
-        let mut found = Vec::new();
-        let page = |token| {
-            api.managers.aggregated_list().set_project(&self.project).set_page_token(token).send()
-        };
+        let (mut found, mut unreachable) = (Vec::new(), BTreeSet::new());
+        let list = api.managers.aggregated_list().set_project(&self.project);
+        // The version of the API that the SDK asks for always acts as with `returnPartialSuccess`.
+        let page = |token| list.clone().set_page_token(token).send();
         api.pages(LIST, page, |page| {
+            unreachable.extend(page.unreachables);
             found.extend(
                 page.items
                     .into_values()
@@ -105,6 +109,9 @@ impl Discovery {
             page.next_page_token
         })
         .await?;
+        let zones: Vec<_> = unreachable.into_iter().collect();
+        let fault = Fault::failed(&format!("GCP can't reach {}", zones.join(", ")));
+        api.health.record(EVERY_ZONE, zones.is_empty().then_some(()).ok_or(fault)).ok();
         Ok(found)
     }
 }

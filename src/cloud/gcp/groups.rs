@@ -87,8 +87,7 @@ impl Groups {
             absorbs_losses: false,
             running: [].into(),
             retiring: Vec::new(),
-            // Only cluster-autoscaler has a maximum, and we never raise.
-            size: Size { desired, live, max: desired, ..Size::default() },
+            size: Size { desired, live, ..Size::UNLIMITED },
             instances: instances.map(|machines| machines.running),
         }
     }

@@ -10,14 +10,14 @@ mod errors;
 mod groups;
 mod templates;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use spot_expander_core::model::{
-    CallOutcome, CapacityType, GroupId, HourlyPrice, NodeGroup, Os, PriceKey, Zone,
+    CapacityType, GroupId, HourlyPrice, NodeGroup, Os, PriceKey, Zone,
 };
 
 use self::api::Api;
@@ -26,14 +26,16 @@ use self::discovery::{Address, Discovery, Listed};
 use self::groups::Groups;
 use super::cached::Cached;
 use super::naming::gcp::Shape;
-use super::{Cloud, Failures, Quotes, SetupError, Wanted, keep};
-use crate::telemetry::{ApiError, ApiHealth, ApiResult};
+use super::paging::Paging;
+use super::{Cloud, Failures, Product, Quotes, SetupError, Wanted, keep};
+use crate::telemetry::{ApiHealth, ApiResult};
 
 pub struct Gcp {
     api: Api,
     discovery: Option<Discovery>,
     groups: Groups,
     catalog: Cached<Catalog>,
+    paging: Paging<(), Catalog>,
 }
 
 impl Gcp {
@@ -41,7 +43,8 @@ impl Gcp {
     pub async fn connect(specs: &[String], health: Arc<ApiHealth>) -> Result<Self, SetupError> {
         let discovery = Discovery::parse(specs)?;
         let api = Api::connect(health).await?;
-        Ok(Self { api, discovery, groups: Groups::default(), catalog: Cached::default() })
+        let (groups, catalog, paging) = Default::default();
+        Ok(Self { api, discovery, groups, catalog, paging })
     }
 }
 
@@ -54,6 +57,15 @@ impl Cloud for Gcp {
     async fn discover(&self) -> ApiResult<Vec<NodeGroup>> {
         let Some(discovery) = &self.discovery else { return Ok(Vec::new()) };
         Ok(self.groups.translate_all(&self.api, discovery.find(&self.api).await?).await)
+    }
+
+    fn parts(&self, ids: &[GroupId]) -> Vec<Vec<GroupId>> {
+        let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+        for id in ids {
+            let zone = Address::parse(id.as_ref()).map(|address| (address.project, address.zone));
+            by_zone.entry(zone).or_default().push(id.clone());
+        }
+        by_zone.into_values().collect()
     }
 
     async fn describe(&self, ids: &[GroupId]) -> ApiResult<Vec<NodeGroup>> {
@@ -81,30 +93,24 @@ impl Cloud for Gcp {
         errors::list(&self.api, &address).await
     }
 
-    async fn prices(&self, market: CapacityType, _: &Wanted) -> ApiResult<Quotes> {
-        if self.groups.templates.shapes().is_empty() {
-            let message = "no machine type has been read yet".into();
-            let (action, outcome) = (catalog::ACTION, CallOutcome::Failed);
-            return Err(ApiError { action, outcome, message });
-        }
-        let catalog = self.catalog.get(keep::CATALOG, Catalog::read(&self.api)).await?;
-        let shapes = self.groups.templates.shapes();
-        let pairs = shapes.iter().map(|(address, shape)| (&*address.zone, shape));
-        Ok(pairs.filter_map(|(zone, shape)| quote(&catalog, shape, zone, market)).collect())
-    }
-
-    async fn prices_in(
-        &self,
-        zones: &BTreeSet<Zone>,
-        market: CapacityType,
-        wanted: &Wanted,
-    ) -> ApiResult<Quotes> {
-        let catalog = self.catalog.get(keep::CATALOG, Catalog::read(&self.api)).await?;
-        let shapes: Vec<_> =
-            wanted.iter().map(|product| Shape::by_name(product.instance_type.as_ref())).collect();
-        let pairs = zones.iter().flat_map(|zone| shapes.iter().map(move |shape| (zone, shape)));
-        let quotes = pairs.map(|(zone, shape)| quote(&catalog, shape, zone.as_ref(), market));
-        Ok(quotes.flatten().collect())
+    async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
+        let read = Catalog::read(&self.api, &self.paging);
+        let catalog = self.catalog.get(keep::CATALOG, read).await?;
+        let known = self.groups.templates.shapes();
+        // Only a template tells what is attached to a machine, or how large it really is.
+        let shapes =
+            wanted.products.iter().filter_map(|Product { instance_type, .. }| {
+                let mut known = known.iter().map(|(_, shape)| shape);
+                let found = known.find(|shape| shape.machine().instance_type == *instance_type);
+                let named = Shape::by_name(instance_type.as_ref());
+                found.cloned().or((!named.name.contains('+') && !named.machine().has_accelerators)
+                    .then_some(named))
+            });
+        let quotes = shapes.flat_map(|shape| {
+            let quote = |zone: &Zone| quote(&catalog, &shape, zone.as_ref(), market);
+            wanted.zones.iter().filter_map(quote).collect::<Vec<_>>()
+        });
+        Ok(quotes.collect())
     }
 
     async fn availability(&self, group: &NodeGroup) -> ApiResult<Option<f64>> {

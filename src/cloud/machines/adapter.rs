@@ -10,7 +10,7 @@ use super::api::Api;
 use super::cache::MachineCache;
 use super::flavour::Flavour;
 use super::objects::Found;
-use crate::cloud::{Cloud, SetupError, spec_pairs};
+use crate::cloud::{Cloud, SetupError, Unlisted, spec_pairs};
 use crate::kube::Cluster;
 
 pub struct Machines {
@@ -20,7 +20,7 @@ pub struct Machines {
     pub(super) wanted: Labels,
     pub(super) cache: MachineCache,
     pub(super) groups: Mutex<BTreeMap<GroupId, Found>>,
-    pub(super) prices: Option<Arc<dyn Cloud>>,
+    pub(super) prices: Unlisted,
 }
 
 impl Machines {
@@ -41,7 +41,14 @@ impl Machines {
         cluster.namespace = wanted.remove("namespace").unwrap_or(cluster.namespace);
         let api = Api::new(cluster);
         let cache = MachineCache::new(flavour);
-        Ok(Self { api, flavour, wanted, cache, groups: Mutex::default(), prices })
+        Ok(Self {
+            api,
+            flavour,
+            wanted,
+            cache,
+            groups: Mutex::default(),
+            prices: Unlisted { prices },
+        })
     }
 
     pub(super) fn found(&self, id: &GroupId) -> Option<Found> {

@@ -1,7 +1,7 @@
 //! The Machines. One that fails is soon deleted and leaves no log, so they are watched, and their
 //! failures are kept here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -45,8 +45,9 @@ struct FailedMachine {
 struct CachedMachine {
     labels: Labels,
     instance: Option<InstanceId>,
-    /// Until it has an instance.
+    /// Until it has a Node.
     infrastructure: Option<Reference>,
+    is_stillborn: bool,
     has_our_mark: bool,
 }
 
@@ -103,7 +104,8 @@ impl MachineCache {
     /// Without its machines, a group is taken to be whole.
     pub fn staffed(&self, found: &Found) -> NodeGroup {
         let (state, mut group) = (self.state.lock(), found.group.clone());
-        let running = state.members(found).filter_map(|(_, machine)| machine.instance.clone());
+        let running = state.members(found).filter(|(_, machine)| !machine.is_stillborn);
+        let running = running.filter_map(|(_, machine)| machine.instance.clone());
         group.instances = match &found.pool {
             Some(pool) => Some(pool.instances.iter().cloned().collect()),
             None => state.unreadable.is_none().then(|| running.collect()),
@@ -117,7 +119,7 @@ impl MachineCache {
         self.state.lock().members(found).any(|(_, machine)| machine.has_our_mark)
     }
 
-    /// This makes calls only while a Cluster API Machine of the group has yet to launch.
+    /// This makes calls only while a Cluster API Machine of the group has no Node yet.
     pub async fn failures(&self, api: &Api, found: &Found) -> ApiResult<Failures> {
         let waiting = |(name, machine): (&String, &CachedMachine)| {
             Some(Waiting { machine: name.clone(), infrastructure: machine.infrastructure.clone()? })
@@ -126,10 +128,14 @@ impl MachineCache {
         let beneath = infrastructure::read(api, &found.selector, &waiting).await?;
         let mut state = self.state.lock();
         state.unreadable.clone().map_or(Ok(()), Err)?;
-        for (name, failure) in
-            beneath.into_iter().filter_map(|(name, infra)| Some((name, infra.failure?)))
-        {
-            state.keep(name, found.selector.clone(), failure);
+        for (name, infra) in beneath {
+            if let Some(machine) = state.machines.get_mut(&name) {
+                machine.is_stillborn = infra.is_stillborn;
+            }
+            infra
+                .failure
+                .into_iter()
+                .for_each(|it| state.keep(name.clone(), found.selector.clone(), it));
         }
         let members = state.failures.values().filter(|machine| found.selects(&machine.labels));
         let all = members
@@ -140,7 +146,8 @@ impl MachineCache {
 
     fn replace(&self, machines: &[DynamicObject]) {
         let mut state = self.state.lock();
-        state.machines.clear();
+        let names: HashSet<_> = machines.iter().map(ResourceExt::name_any).collect();
+        state.machines.retain(|name, _| names.contains(name));
         state.unreadable = None;
         for machine in machines {
             self.note(&mut state, machine, true);
@@ -156,11 +163,14 @@ impl MachineCache {
             state.machines.remove(&name);
             return;
         }
+        let infrastructure = cluster_api::waiting(machine).map(|waiting| waiting.infrastructure);
+        let was_stillborn = state.machines.get(&name).is_some_and(|known| known.is_stillborn);
         let cached = CachedMachine {
+            is_stillborn: was_stillborn && infrastructure.is_some(),
             labels,
             instance: text(&machine.data, "/spec/providerID")
                 .map(|id| id.to_lowercase().as_str().into()),
-            infrastructure: cluster_api::waiting(machine).map(|waiting| waiting.infrastructure),
+            infrastructure,
             has_our_mark: marks::withdrawing(machine).is_some(),
         };
         state.machines.insert(name, cached);

@@ -8,11 +8,12 @@
 //!
 //! A failure is a `failureMessage`, or `InfrastructureReady` false for a reason that is a failure.
 //! On AWS it is the `AWSMachine`'s `InstanceReady` condition, and on GCP a warning Event on the
-//! `GCPMachine`.
+//! `GCPMachine`. On Azure it is also an `AzureMachine` whose `vmState` is `Failed`.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::Value;
@@ -212,14 +213,14 @@ pub fn is_rolling_out(object: &DynamicObject) -> bool {
         })
 }
 
-/// A Machine that has no provider id yet.
+/// A Machine that has never had a Node.
 pub struct Waiting {
     pub machine: String,
     pub infrastructure: Reference,
 }
 
 pub fn waiting(machine: &DynamicObject) -> Option<Waiting> {
-    let spec = machine.data.get("spec").filter(|spec| text(spec, "/providerID").is_none())?;
+    let spec = machine.data.get("spec").filter(|_| machine.data["status"]["nodeRef"].is_null())?;
     Some(Waiting { machine: machine.name_any(), infrastructure: Reference::in_spec(spec)? })
 }
 
@@ -250,6 +251,13 @@ pub fn unready(object: &DynamicObject, kind: &str) -> Option<Failure> {
         message: text(unready, "/message")?.to_owned(),
         kind: if failed { Certainty::Failed } else { Certainty::NotReady },
     })
+}
+
+/// When any of its conditions last changed, or else when it was made.
+pub fn changed_at(object: &DynamicObject) -> Option<Timestamp> {
+    let changes =
+        conditions(&object.data["status"]).filter_map(|it| text(it, "/lastTransitionTime"));
+    changes.filter_map(|at| at.parse().ok()).max().or(object.creation_timestamp().map(|at| at.0))
 }
 
 /// In v1beta2, a pool has `InfrastructureReady` only among its deprecated ones.

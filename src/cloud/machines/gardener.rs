@@ -37,8 +37,7 @@ pub async fn groups(api: &Api) -> ApiResult<Vec<Found>> {
 
 fn translate(deployment: &DynamicObject, class: &Value) -> Found {
     let provider = provider::named(text(class, "/provider").unwrap_or_default());
-    // The limits are cluster-autoscaler's own, and we never raise.
-    let size = Size { desired: replicas(deployment), max: replicas(deployment), ..Size::default() };
+    let size = Size { desired: replicas(deployment), ..Size::UNLIMITED };
     let zones = zones(text(class, "/nodeTemplate/zone"));
     let group =
         NodeGroup::new(deployment.name_any().as_str().into(), launch(class, provider), zones, size);
@@ -76,8 +75,10 @@ fn launch(class: &Value, provider: Provider) -> Option<Launch> {
 pub fn is_rolling_out(deployment: &DynamicObject) -> bool {
     let updated = deployment.data["status"].get("updatedReplicas");
     let leaving = deployment.annotations().get("node.machine.sapcloud.io/trigger-deletion-by-mcm");
-    // A count of zero is left out.
-    updated.is_none()
+    // A count of zero is left out, and so is that of an in-place pool that has grown from zero. A
+    // rollout of one shows in its Machines' sets.
+    let is_in_place = text(&deployment.data, "/spec/strategy/type") == Some("InPlaceUpdate");
+    updated.is_none() && !is_in_place
         || is_behind(deployment, "updatedReplicas")
         || deployment.labels().contains_key("freeze")
         || leaving.is_some_and(|names| !names.is_empty())
@@ -99,4 +100,23 @@ pub fn failure(machine: &DynamicObject) -> Option<Failure> {
             Certainty::Failed
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_in_place_pool_may_lack_its_count_of_updated_machines() {
+        let rolls = |strategy: &str, status: Value| {
+            let spec = json!({"replicas": 2, "strategy": {"type": strategy}});
+            let object = json!({"metadata": {}, "spec": spec, "status": status});
+            is_rolling_out(&serde_json::from_value(object).unwrap())
+        };
+        assert!(!rolls("InPlaceUpdate", json!({"replicas": 2})));
+        assert!(rolls("InPlaceUpdate", json!({"replicas": 2, "updatedReplicas": 1})));
+        assert!(rolls("RollingUpdate", json!({"replicas": 2})));
+    }
 }

@@ -8,13 +8,15 @@ use kube::api::DynamicObject;
 use spot_expander_core::model::Labels;
 
 use super::api::Api;
-use super::cluster_api::{Waiting, unready};
+use super::cluster_api::{Waiting, changed_at, unready};
 use super::objects::{Certainty, Failure, text};
 use crate::telemetry::ApiResult;
 
 #[derive(Default)]
 pub struct InfraMachine {
     pub launched: bool,
+    /// It has a provider id, but only of a VM that the cloud could not start.
+    pub is_stillborn: bool,
     pub failure: Option<Failure>,
 }
 
@@ -34,11 +36,25 @@ pub async fn read(
         if first.kind == "GCPMachine" { api.warnings(&first.kind).await? } else { Vec::new() };
     let found = waiting.iter().filter_map(|Waiting { machine, infrastructure }| {
         let object = objects.get(&infrastructure.name)?;
-        let launched = text(&object.data, "/spec/providerID").is_some();
+        let stillborn = stillborn(object);
+        let launched = text(&object.data, "/spec/providerID").is_some() && stillborn.is_none();
         let failure = unready(object, "InstanceReady").or_else(|| warned(object, &events));
-        Some((machine.clone(), InfraMachine { launched, failure: failure.filter(|_| !launched) }))
+        let is_stillborn = stillborn.is_some();
+        let failure = stillborn.or(failure).filter(|_| !launched);
+        Some((machine.clone(), InfraMachine { launched, is_stillborn, failure }))
     });
     Ok(found.collect())
+}
+
+/// Azure keeps a VM that it could not allocate. The provider then finds it, and calls it ready.
+fn stillborn(object: &DynamicObject) -> Option<Failure> {
+    text(&object.data, "/status/vmState").filter(|state| *state == "Failed")?;
+    let said = unready(object, "VMRunning").map(|failure| failure.message);
+    Some(Failure {
+        at: changed_at(object)?,
+        message: said.unwrap_or("provisioning-state-failed: Azure could not start the VM".into()),
+        kind: Certainty::Failed,
+    })
 }
 
 /// The GCP provider reports every error of a reconcile alike, whether or not it is the cloud's.

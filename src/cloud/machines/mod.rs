@@ -59,10 +59,7 @@ impl Cloud for Machines {
     }
 
     async fn prices(&self, market: CapacityType, wanted: &Wanted) -> ApiResult<Quotes> {
-        let Some(cloud) = &self.prices else { return Ok(Vec::new()) };
-        let zones =
-            self.groups.lock().values().flat_map(|found| found.group.zones.clone()).collect();
-        cloud.prices_in(&zones, market, wanted).await
+        self.prices.prices(market, wanted).await
     }
 
     fn withdrawer(&self) -> Option<&dyn Withdrawer> {

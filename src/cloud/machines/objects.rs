@@ -12,8 +12,6 @@ use spot_expander_core::state::classify;
 
 use super::api::Kind;
 
-const ANY_ZONE: &str = "any";
-
 /// A group without its machines.
 #[derive(Clone)]
 pub struct Found {
@@ -103,5 +101,5 @@ pub fn tags(object: &DynamicObject) -> Tags {
 /// Groups that name none draw on the same zones, whichever those are.
 pub fn zones<'a>(named: impl IntoIterator<Item = &'a str>) -> Vec<Zone> {
     let zones: Vec<_> = named.into_iter().map(Zone::from).collect();
-    if zones.is_empty() { vec![ANY_ZONE.into()] } else { zones }
+    if zones.is_empty() { vec![Zone::any()] } else { zones }
 }

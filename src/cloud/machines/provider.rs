@@ -2,8 +2,7 @@
 
 use spot_expander_core::model::{InstanceTypeInfo, Provider, ResourceList, quantity};
 
-use crate::cloud::naming::gcp::Shape;
-use crate::cloud::naming::{aws, azure};
+use crate::cloud::naming;
 
 /// From a class's `provider`, or the kind of an infrastructure template.
 pub fn named(name: &str) -> Provider {
@@ -21,16 +20,12 @@ pub struct Declared<'a> {
 }
 
 pub fn machine(provider: Provider, name: &str, declared: Declared<'_>) -> InstanceTypeInfo {
-    let machine = match provider {
-        Provider::Aws => aws::machine(name, 1),
-        Provider::Azure => azure::machine(name),
-        Provider::Gcp => Shape::by_name(name).machine(),
-        Provider::Other => InstanceTypeInfo::opaque(name),
-    };
+    let machine = naming::machine(provider, name);
     let Some((cpus, bytes)) =
         declared.cpu.and_then(quantity).zip(declared.memory.and_then(quantity))
     else {
         return machine;
     };
-    InstanceTypeInfo { capacity: ResourceList::new(cpus, bytes / f64::from(1 << 30)), ..machine }
+    let capacity = ResourceList::new(cpus, bytes / f64::from(1 << 30));
+    InstanceTypeInfo { capacity, is_guessed: false, ..machine }
 }

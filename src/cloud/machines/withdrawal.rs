@@ -147,7 +147,8 @@ impl Machines {
         Machine {
             name: name.as_str().into(),
             created: object.creation_timestamp().map(|time| time.0).unwrap_or_default(),
-            launched: beneath.launched || text(&object.data, "/spec/providerID").is_some(),
+            launched: beneath.launched
+                || text(&object.data, "/spec/providerID").is_some() && !beneath.is_stillborn,
             // One that cluster-autoscaler acts on must not be hidden by another.
             failure: failures
                 .filter_map(|failure| failure.read(of))

@@ -15,6 +15,7 @@ pub fn machine(instance_type: &str, weight: u32) -> InstanceTypeInfo {
         family: family.into(),
         quota: quota(family).into(),
         weight: weight.max(1),
+        is_guessed: true,
         capacity: super::capacity(cpus(size), gib_per_cpu),
         has_accelerators: ["g", "p", "inf", "trn", "dl"]
             .iter()

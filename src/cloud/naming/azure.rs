@@ -21,6 +21,7 @@ pub fn machine(size: &str) -> InstanceTypeInfo {
         family: family.as_str().into(),
         quota: family.as_str().into(),
         weight: 1,
+        is_guessed: true,
         has_accelerators: shape.starts_with('n'),
     }
 }

@@ -93,6 +93,7 @@ impl Shape {
             family: family.as_str().into(),
             quota: family.as_str().into(),
             weight: 1,
+            is_guessed: self.size.is_none(),
             capacity: self
                 .size
                 .map(|size| ResourceList::new(size.cpus, size.gib))

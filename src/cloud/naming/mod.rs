@@ -1,11 +1,22 @@
 //! What each cloud's names of machine types say about them. A size read from a name is rough, and
 //! serves only where there is no request or node to go by.
 
-use spot_expander_core::model::{InstanceTypeInfo, ResourceList};
+use spot_expander_core::model::{InstanceTypeInfo, Provider, ResourceList};
 
 pub mod aws;
 pub mod azure;
 pub mod gcp;
+
+pub fn machine(provider: Provider, name: &str) -> InstanceTypeInfo {
+    match provider {
+        Provider::Aws => aws::machine(name, 1),
+        Provider::Azure => azure::machine(name),
+        Provider::Gcp => {
+            InstanceTypeInfo { is_guessed: true, ..gcp::Shape::by_name(name).machine() }
+        }
+        Provider::Other => InstanceTypeInfo::opaque(name),
+    }
+}
 
 /// The types of the same generation and processor, in the usual sizes and ratios of memory. Some may
 /// not exist. No two clouds' names look alike.

@@ -21,6 +21,7 @@ use polling::Schedule;
 
 use crate::doctor;
 use crate::handover::{Handover, HandoverOutcome};
+use crate::inference::Inference;
 use crate::model::{AutoscalerInfo, GroupId, NodeGroup, Scope};
 use crate::pick::{Expanders, Picker};
 use crate::record::{Archivist, Decision, EngineEvent, RebalanceStatus, Recorder};
@@ -40,6 +41,7 @@ pub struct Engine {
     settings: Settings,
     handover: Handover,
     schedule: Schedule,
+    inference: Inference,
     /// `None` while nothing is planned for running nodes.
     rebalance: Option<RebalanceStatus>,
     record: Recorder,
@@ -159,7 +161,13 @@ impl Engine {
         let mut groups = polling::watched(&self.state, now);
         // A read may show the machine of a launch whose answer is slow to come.
         groups.extend(self.handover.launcher().open().cloned());
+        groups.retain(|id| !self.inference.has(id));
         groups
+    }
+
+    /// Whether only the cluster describes the group.
+    pub fn infers(&self, group: &GroupId) -> bool {
+        self.inference.has(group)
     }
 
     /// The groups whose failure history this process has yet to see.

@@ -70,6 +70,7 @@ impl Engine {
     /// A Node goes as soon as its machine has, which its group can take a minute to show.
     pub fn node_deleted(&mut self, machine: &InstanceId, node: &Node, now: Timestamp) {
         self.node_changed(machine.clone(), None);
+        self.inference.node_gone(machine);
         let lists = |tracked: &&GroupState| tracked.group.lists(machine);
         let Some(tracked) = self.state.groups.values().find(lists) else { return };
         // Whoever removes a node on purpose may have lowered the size too, and only a read can tell.
@@ -78,7 +79,7 @@ impl Engine {
         }
         self.state.losses.node_deleted(machine, now);
         let (group, read_at) = ((*tracked.group).clone(), tracked.read_at);
-        self.groups_read(vec![group], read_at, now);
+        self.take_in(vec![group], read_at, now);
     }
 
     pub(super) fn count_losses(&mut self, losses: impl IntoIterator<Item = Loss>, now: Timestamp) {

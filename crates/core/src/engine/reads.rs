@@ -1,15 +1,16 @@
 //! What each read of the cloud or the cluster does to the state.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::Engine;
+use crate::inference::Namer;
 use crate::model::timing::{READ_LAG, WRITE_WINDOW};
 use crate::model::{
     CommandLine, FailureClass, GroupId, HourlyPrice, InstanceId, Labels, LaunchFailure, Node,
-    NodeGroup, PriceKey, Reservation, TimestampExt,
+    NodeGroup, NodeName, PriceKey, Reservation, TimestampExt,
 };
 use crate::pick::Prepaid;
 use crate::pick::priorities::Tiers;
@@ -22,12 +23,29 @@ const FURTHEST_FUTURE: Duration = Duration::from_mins(15);
 impl Engine {
     /// Reads can overtake each other, so each is dated by when it `began`.
     pub fn groups_read(&mut self, groups: Vec<NodeGroup>, began: Timestamp, now: Timestamp) {
+        for group in &groups {
+            self.inference.give_up(&group.id);
+        }
+        self.take_in(groups, began, now);
+    }
+
+    pub(super) fn take_in(&mut self, groups: Vec<NodeGroup>, began: Timestamp, now: Timestamp) {
         for mut group in groups {
+            self.inference.complete(&mut group);
+            // Cluster-autoscaler's flags can set a lower maximum than the cloud's.
+            let theirs = self.state.ca_status.of(&group.id).map(|report| report.size.max);
+            group.size.max =
+                theirs.filter(|max| *max > 0).map_or(group.size.max, |max| max.min(group.size.max));
+            if let Some(before) = self.state.group(&group.id).map(|before| before.size.live) {
+                self.state.losses.correct(&mut group, &self.state.nodes, now);
+                if before != group.size.live {
+                    self.close_entry(now);
+                }
+            }
             let Some(tracked) = self.state.groups.get_mut(&group.id) else {
                 self.state.groups.insert(group.id.clone(), GroupState::new(group, began));
                 continue;
             };
-            self.state.losses.correct(&mut group, &self.state.nodes, now);
             if tracked.is_late(group.size, began, now) {
                 continue;
             }
@@ -135,21 +153,31 @@ impl Engine {
         self.record.pods_read(event, now);
     }
 
-    /// The cloud no longer has it.
-    pub fn group_gone(&mut self, id: &GroupId) {
-        self.state.groups.remove(id);
+    /// The cloud has no such groups, or won't show them to us. What the cluster doesn't know of
+    /// either is gone. One that the cloud has described is gone at once, as the status lags.
+    pub fn not_described(&mut self, ids: &[GroupId]) {
+        for id in ids.iter().filter(|id| !self.inference.has(id)).collect::<Vec<_>>() {
+            if self.state.groups.get(id).is_some_and(|it| it.first_read_at().is_some()) {
+                self.state.groups.remove(id);
+            } else {
+                self.inference.take_on(id.clone());
+            }
+        }
     }
 
-    /// With no cloud to read, groups are as cluster-autoscaler's status and the price overrides
-    /// describe them. `offered` adds those that only a request has named.
-    pub fn infer_groups(&mut self, offered: &[GroupId], now: Timestamp) {
-        let ids = self.state.groups.keys().chain(self.state.ca_status.ids()).chain(offered);
-        for id in ids.cloned().collect::<BTreeSet<_>>() {
-            match self.state.ca_status.infer_group(&id, &self.settings) {
-                Some(group) => self.groups_read(vec![group], now, now),
-                None => self.group_gone(&id),
+    /// Describes the groups that are left to the cluster, as it now stands.
+    pub fn infer_groups(&mut self, namer: Namer<'_>, now: Timestamp) {
+        let State { ca_status, nodes, .. } = &self.state;
+        for (id, group) in
+            self.inference.groups(ca_status, &self.settings, namer, nodes.are_known())
+        {
+            if let Some(group) = group {
+                self.take_in(vec![group], now, now);
+                self.failures_read(&id, Some(Vec::new()), now);
+            } else {
+                self.inference.give_up(&id);
+                self.state.groups.remove(&id);
             }
-            self.failures_read(&id, Some(Vec::new()), now);
         }
     }
 
@@ -163,7 +191,15 @@ impl Engine {
 
     /// The machines that have a Ready Node, or `None` once that list can't be trusted.
     pub fn nodes_listed(&mut self, ready: Option<HashSet<InstanceId>>) {
+        if ready.is_none() {
+            self.inference.forget_nodes();
+        }
         self.state.nodes.listed(ready);
+    }
+
+    /// Whether or not it is Ready.
+    pub fn node_read(&mut self, name: &NodeName, node: &Node) {
+        self.inference.node_read(name, node, &self.settings);
     }
 
     /// Of a Node.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::model::GroupId;
+use crate::model::{GroupId, TimestampExt};
 use crate::record::{EngineEvent, Journal, Occasion, PendingPods, SharedLedger, SharedRecord};
 use crate::state::Ledger;
 
@@ -55,6 +55,15 @@ impl Engine {
         self.record.accounts().enter(&mut self.state, &self.settings, now);
     }
 
+    /// The fleet is about to change, and the time until now is billed as it stood. Once a second is
+    /// enough, as an entry prices every group.
+    pub(super) fn close_entry(&mut self, now: Timestamp) {
+        let last = self.own_ledger().period.as_ref().map(|period| period.end);
+        if last.is_some_and(|at| now.after(at).as_secs() >= 1) {
+            self.account(now);
+        }
+    }
+
     /// Takes in what the cluster has, and returns what it should have.
     pub fn share_ledger(&mut self, stored: SharedLedger) -> SharedLedger {
         self.record.accounts().share(&mut self.state, stored)
@@ -68,11 +77,20 @@ impl Engine {
         occasion: Occasion,
         now: Timestamp,
     ) -> Option<SharedRecord> {
+        let makeups = &mut self.inference.remembered;
+        stored.makeups.iter().for_each(|(key, it)| _ = makeups.entry(*key).or_insert(it.clone()));
         if self.is_standby() {
             self.archivist.follow(stored, &mut self.state.groups, journal, now);
             return None;
         }
-        self.archivist.lead(stored, &mut self.state.groups, journal, occasion, now)
+        self.archivist.lead(
+            stored,
+            &mut self.state.groups,
+            journal,
+            &self.inference.remembered,
+            occasion,
+            now,
+        )
     }
 
     /// The cluster has what [`share_ledger`](Self::share_ledger) last returned.

@@ -137,6 +137,10 @@ pub struct Size {
 }
 
 impl Size {
+    /// Of an empty group whose only maximum is cluster-autoscaler's, which its status gives.
+    pub const UNLIMITED: Self =
+        Self { desired: 0, live: 0, failed: 0, min: 0, max: 5000, weighted: false };
+
     pub fn shortfall(self) -> u32 {
         self.desired.saturating_sub(self.live)
     }
@@ -181,7 +185,15 @@ impl InstanceTypeInfo {
     pub fn opaque(name: &str) -> Self {
         let (instance_type, family, quota) = (name.into(), name.into(), name.into());
         let capacity = ResourceList::default();
-        Self { instance_type, family, quota, weight: 1, capacity, has_accelerators: false }
+        Self {
+            instance_type,
+            family,
+            quota,
+            weight: 1,
+            capacity,
+            has_accelerators: false,
+            is_guessed: true,
+        }
     }
 }
 
@@ -218,6 +230,9 @@ pub struct InstanceTypeInfo {
     pub capacity: ResourceList,
     #[serde(skip)]
     pub has_accelerators: bool,
+    /// Nothing but its name has told of its capacity, so a Node knows better.
+    #[serde(skip)]
+    pub is_guessed: bool,
 }
 
 /// How the cloud chooses among a group's machines.

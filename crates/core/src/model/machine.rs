@@ -27,7 +27,7 @@ pub struct MachineDeployment {
 pub struct Machine {
     pub name: MachineName,
     pub created: Timestamp,
-    /// It has a provider id, or its infrastructure machine does.
+    /// It or its infrastructure machine has the provider id of a machine that could start.
     pub launched: bool,
     pub failure: Option<LaunchFailure>,
     /// Its controller would delete it before those that have no mark.

@@ -48,7 +48,7 @@ pub use names::{
 };
 pub use node::{
     CAPACITY_TYPE, DRAIN_TAINT, Drain, DrainBackoff, DrainReason, HOSTNAME_LABEL,
-    INSTANCE_TYPE_LABEL, Move, Node, NodeMarks, Phase, TaintEffect, ZONE_LABEL,
+    INSTANCE_TYPE_LABEL, Move, Node, NodeMarks, Phase, TaintEffect, ZONE_LABEL, is_pool_label,
 };
 pub use pod::{
     Controller, EvictionBlocker, EvictionTerms, ON_DEMAND_PLACEHOLDER, Owner, PLACEHOLDER,

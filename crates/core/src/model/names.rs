@@ -72,6 +72,15 @@ name! {
 }
 
 impl Zone {
+    /// That of a group which names none.
+    pub fn any() -> Self {
+        "any".into()
+    }
+
+    pub fn is_any(&self) -> bool {
+        &*self.0 == "any"
+    }
+
     /// A Local or Wavelength Zone, such as `us-west-2-lax-1a`, which has prices of its own.
     pub fn is_aws_edge(&self) -> bool {
         let mut parts = self.0.split('-').skip(2);

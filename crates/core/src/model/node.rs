@@ -16,6 +16,13 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// The key of a label, and of the taint for spot nodes.
 pub const CAPACITY_TYPE: &str = "spot-expander.io/capacity-type";
 
+/// Whether it is the key under which EKS, eksctl, AKS, GKE, kops or Gardener gives a node's group.
+pub fn is_pool_label(key: &str) -> bool {
+    let endings =
+        ["/nodegroup", "/nodegroup-name", "agentpool", "nodepool", "/instancegroup", "/pool"];
+    endings.iter().any(|ending| key.ends_with(ending))
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Node {
@@ -25,6 +32,7 @@ pub struct Node {
     pub labels: Arc<Labels>,
     /// All but that of a drain.
     pub taints: Vec<Taint>,
+    pub capacity: ResourceList,
     pub allocatable: ResourceList,
     /// Ready, and not cordoned.
     pub open: bool,

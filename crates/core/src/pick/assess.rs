@@ -33,9 +33,7 @@ const FAILURE_COST: f64 = 0.2;
 const LOSS_COST: Duration = Duration::from_mins(6);
 /// A launch that is forecast to fail costs at least this multiple of a good one.
 const LEAST_FALLBACK: f64 = 1.5;
-/// Nodes are of like size while neither is more than this many times the other.
-const LIKE_SIZE: f64 = 2.0;
-/// A guess is at least this multiple of the dearest quote that is like it.
+/// A guess is at least this multiple of the dearest quote for the same pods.
 const GUESS_OVER_QUOTE: f64 = 1.05;
 
 /// An option with the price of its nodes.
@@ -48,6 +46,7 @@ struct Offer<'a> {
     price: NodePrice,
     usual_price: f64,
     leftover_nodes: f64,
+    has_accelerators: Option<bool>,
     tier: Option<usize>,
 }
 
@@ -166,6 +165,9 @@ impl<'a> Assessor<'a> {
             price: open.filter(|open| open.hourly > usual.hourly).unwrap_or(usual),
             usual_price: usual.hourly,
             leftover_nodes: leftover_nodes(request, candidate),
+            has_accelerators: group
+                .and_then(|it| it.machines().first())
+                .map(|it| it.has_accelerators),
             tier: self.settings.tier_of(candidate, group),
         }
     }
@@ -214,20 +216,22 @@ impl<'a> Assessor<'a> {
 }
 
 /// A guess that is too low buys the wrong machine for as long as it runs, so it errs high.
+/// Only a plain machine may stay below GPUs that the same pods could idle on.
 fn raise_guesses(offers: &mut [Offer<'_>]) {
     let per_work = |offer: &Offer<'_>| f64::from(offer.candidate.nodes) / offer.work;
-    let quotes = offers.iter().filter(|offer| !offer.price.is_guess());
-    let quotes = quotes
-        .map(|offer| (offer.spot_nodes > 0, offer.size, offer.price.hourly * per_work(offer)));
-    let quotes: Vec<_> = quotes.collect();
-    for guess in
-        offers.iter_mut().filter(|offer| offer.price.is_guess() && !offer.candidate.pods.is_empty())
-    {
-        let alike = quotes.iter().filter(|(spot, size, _)| {
-            *spot == (guess.spot_nodes > 0)
-                && size.max(guess.size) <= size.min(guess.size) * LIKE_SIZE
+    let cost = |offer: &Offer<'_>| offer.price.hourly * per_work(offer);
+    let (guesses, mut quotes): (Vec<_>, Vec<_>) =
+        offers.iter_mut().partition(|offer| offer.price.is_guess());
+    if !guesses.is_empty() {
+        quotes.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+    }
+    for guess in guesses {
+        let dearest = quotes.iter().find(|quote| {
+            (quote.spot_nodes > 0) == (guess.spot_nodes > 0)
+                && (guess.has_accelerators, quote.has_accelerators) != (Some(false), Some(true))
+                && !quote.candidate.pods.is_disjoint(&guess.candidate.pods)
         });
-        let dearest = alike.map(|(.., cost)| *cost).fold(0.0, f64::max);
-        guess.price.hourly = guess.price.hourly.max(dearest * GUESS_OVER_QUOTE / per_work(guess));
+        let least = dearest.map_or(0.0, |quote| cost(quote) * GUESS_OVER_QUOTE / per_work(guess));
+        guess.price.hourly = guess.price.hourly.max(least);
     }
 }

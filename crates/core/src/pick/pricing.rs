@@ -220,10 +220,17 @@ impl Pricer<'_> {
         market: CapacityType,
     ) -> Option<NodePrice> {
         let group = self.group;
+        // What a group's machines cost says nothing of the same machines bought the other way.
+        let is_bought = group.is_none_or(|group| group.launch.is_none() || group.buys(market));
         let tagged = group.map(|group| &group.tags).and_then(|tags| {
-            tags.price.map(Adjustment::Hourly).or(tags.discount.map(Adjustment::Discount))
+            tags.price
+                .filter(|_| is_bought)
+                .map(Adjustment::Hourly)
+                .or(tags.discount.map(Adjustment::Discount))
         });
-        let mut rules = self.prices.rules.iter();
+        let mut rules = self.prices.rules.iter().filter(|rule| {
+            is_bought || rule.market.is_some() || matches!(rule.adjustment, Adjustment::Discount(_))
+        });
         let rule = rules.find(|rule| rule.matches(self.candidate, group, instance_type, market));
         let Some(adjustment) = tagged.or(rule.map(|rule| rule.adjustment)) else { return price };
         match adjustment {

@@ -33,7 +33,11 @@ const SOME_SIZE: u32 = 6000;
 
 /// Best first.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Order(Vec<Level>);
+pub struct Order {
+    levels: Vec<Level>,
+    /// What each group's cost rests on: whether its price is a guess, and its size.
+    footing: BTreeMap<GroupId, (bool, u32)>,
+}
 
 /// Groups that cluster-autoscaler may choose among.
 #[derive(Clone, Debug, PartialEq)]
@@ -92,14 +96,20 @@ impl Order {
             });
             rest = worse;
         }
-        Self(levels)
+        let footing = ranking.iter().map(|option| {
+            let machine = picker.state.group(&option.group).and_then(|it| it.machines().first());
+            let size = machine.map_or(0, |machine| machine.capacity.work());
+            (option.group.clone(), (option.price.is_guess(), size))
+        });
+        Self { levels, footing: footing.collect() }
     }
 
-    /// A change of standing goes out at once. One of price has to be clear, and like one of spread it
+    /// A change of standing goes out at once, and so does a first quote or a truer size.
+    /// One of price has to be clear, and like one of spread it
     /// waits its turn.
     pub fn supersedes(&self, published: &Self, age: Duration, settings: &Settings) -> bool {
         let (now, then) = (self.by_group(), published.by_group());
-        if now.len() != then.len()
+        if self.footing != published.footing
             || now.iter().zip(&then).any(|(a, b)| (a.0, a.1.0) != (b.0, b.1.0))
         {
             return true;
@@ -118,14 +128,14 @@ impl Order {
         age >= REPRICE_EVERY
             && !self.ids().eq(published.ids())
             && (self.spreads_from(published)
-                || published.0.chunk_by(|a, b| a.standing == b.standing).any(misordered))
+                || published.levels.chunk_by(|a, b| a.standing == b.standing).any(misordered))
     }
 
     /// The config map's `priorities`. A group takes the highest that matches, so the catch-all has
     /// to be the lowest of all.
     pub fn render(&self) -> String {
         let mut text = String::new();
-        for (level, priority) in self.0.iter().zip((2..self.0.len() + 2).rev()) {
+        for (level, priority) in self.levels.iter().zip((2..self.levels.len() + 2).rev()) {
             writeln!(text, "{priority}:").ok();
             for (id, _) in &level.groups {
                 let pattern = serde_json::Value::from(format!("^{}$", regex::escape(id.as_ref())));
@@ -135,32 +145,40 @@ impl Order {
         text + "1:\n  - \".*\"\n"
     }
 
+    pub fn has_guesses(&self) -> bool {
+        self.footing.values().any(|(is_guess, _)| *is_guess)
+    }
+
     /// The groups of the first level.
     pub fn best(&self) -> impl Iterator<Item = &GroupId> {
-        self.0.iter().take(1).flat_map(|level| &level.groups).map(|(id, _)| id)
+        self.levels.iter().take(1).flat_map(|level| &level.groups).map(|(id, _)| id)
     }
 
     /// Those that are backed off, or otherwise not to be tried.
     pub fn excluded(&self) -> BTreeSet<GroupId> {
-        let levels = self.0.iter().filter(|level| matches!(level.standing, Standing::Excluded(_)));
+        let levels =
+            self.levels.iter().filter(|level| matches!(level.standing, Standing::Excluded(_)));
         levels.flat_map(|level| &level.groups).map(|(id, _)| id.clone()).collect()
     }
 
     /// Whether a group that is published first now holds more of the cluster than the best.
     fn spreads_from(&self, published: &Self) -> bool {
-        let least = self.0.first().and_then(|best| best.crowding);
-        let mut fuller =
-            self.0.iter().filter(|level| level.crowding > least).flat_map(|level| &level.groups);
+        let least = self.levels.first().and_then(|best| best.crowding);
+        let mut fuller = self
+            .levels
+            .iter()
+            .filter(|level| level.crowding > least)
+            .flat_map(|level| &level.groups);
         fuller.any(|(id, _)| published.best().any(|first| first == id))
     }
 
     fn ids(&self) -> impl Iterator<Item = Vec<&GroupId>> {
-        self.0.iter().map(|level| level.groups.iter().map(|(id, _)| id).collect())
+        self.levels.iter().map(|level| level.groups.iter().map(|(id, _)| id).collect())
     }
 
     fn by_group(&self) -> BTreeMap<&GroupId, (Standing, f64)> {
         let groups =
-            self.0.iter().flat_map(|level| level.groups.iter().zip(repeat(level.standing)));
+            self.levels.iter().flat_map(|level| level.groups.iter().zip(repeat(level.standing)));
         groups.map(|((id, cost), standing)| (id, (standing, *cost))).collect()
     }
 }
@@ -221,7 +239,7 @@ mod tests {
     }
 
     fn names(order: &Order) -> String {
-        let levels = order.0.iter().map(|level| {
+        let levels = order.levels.iter().map(|level| {
             level.groups.iter().map(|(id, _)| id.as_ref()).collect::<Vec<_>>().join("=")
         });
         levels.collect::<Vec<_>>().join(" ")
@@ -296,6 +314,18 @@ mod tests {
             [writes(0.038, 60), writes(0.05, 60), writes(0.03, 1), writes(0.03, 5)],
             [false, false, false, true]
         );
+    }
+
+    #[test]
+    fn an_order_of_guesses_gives_way_as_soon_as_prices_come() {
+        let at = |price| {
+            let groups = [spot("a", "m5.large", "a", 0.04), spot("b", "c5.large", "a", price)];
+            order(&Scene::new(groups), &Tiers::default())
+        };
+        let (guessed, quoted) = (at(0.0), at(0.03));
+        assert_eq!([names(&guessed), names(&quoted)], ["a b", "b a"]);
+        assert!(guessed.has_guesses() && !quoted.has_guesses());
+        assert!(quoted.supersedes(&guessed, Duration::from_secs(1), &Settings::default()));
     }
 
     #[test]

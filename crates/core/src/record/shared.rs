@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Journal;
 use super::format::Format;
 use super::journal::Entry;
+use crate::inference::Makeup;
 use crate::model::{TimestampExt, digest};
 use crate::state::{Groups, History};
 
@@ -27,6 +28,9 @@ pub struct SharedRecord {
     steps: Vec<Entry>,
     /// By a digest of each group's id: machine-hours, lost, filled and refused.
     pools: BTreeMap<u64, [f32; 4]>,
+    /// Of groups that only their Nodes describe, and that may have none when the next pod starts.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) makeups: BTreeMap<u64, Makeup>,
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +67,7 @@ impl Archivist {
         stored: &SharedRecord,
         groups: &mut Groups,
         journal: &mut Journal,
+        makeups: &BTreeMap<u64, Makeup>,
         occasion: Occasion,
         now: Timestamp,
     ) -> Option<SharedRecord> {
@@ -86,12 +91,14 @@ impl Archivist {
             });
         let (steps, pools) = (journal.to_store(now), pools.collect());
         let is_due = occasion == Occasion::Last || now.after(stored.written_at) >= REWRITE_AFTER;
-        (steps != stored.steps || is_due && pools != stored.pools).then_some(SharedRecord {
-            version: Format,
-            written_at: now,
-            steps,
-            pools,
-        })
+        (steps != stored.steps || *makeups != stored.makeups || is_due && pools != stored.pools)
+            .then_some(SharedRecord {
+                version: Format,
+                written_at: now,
+                steps,
+                pools,
+                makeups: makeups.clone(),
+            })
     }
 }
 

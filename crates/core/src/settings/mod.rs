@@ -44,6 +44,7 @@ pub struct Settings {
     pub availability_weight: f64,
     pub ceiling: Option<HourlyPrice>,
     pub price_rules: Vec<PriceRule>,
+    pub node_groups: Vec<StatedGroup>,
     pub commitments: Vec<Commitment>,
     pub spread: Spread,
     pub tiers: Vec<Tier>,
@@ -117,6 +118,7 @@ impl Default for Settings {
             availability_weight: 0.0,
             ceiling: None,
             price_rules: Vec::new(),
+            node_groups: Vec::new(),
             commitments: Vec::new(),
             spread: Spread { margin: 0.1, max_pool_share: None, max_zone_share: None },
             tiers: Vec::new(),
@@ -197,6 +199,14 @@ pub struct Tier {
     pub limit: Option<Duration>,
     /// How long pods that it can host wait for spot before they fall back.
     pub wait_for_spot: Option<Duration>,
+}
+
+/// What the operator says of groups that no cloud describes, and that may have no Node to go by.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatedGroup {
+    pub groups: Pattern,
+    pub instance_type: Option<String>,
+    pub purchase: Option<CapacityType>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

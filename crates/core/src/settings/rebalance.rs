@@ -87,6 +87,9 @@ impl Default for Rebalance {
             ("eks.amazonaws.com/capacityType", "SPOT"),
             ("kubernetes.azure.com/scalesetpriority", "spot"),
             ("cloud.google.com/gke-spot", "true"),
+            ("cluster.x-k8s.io/interruptible", ""),
+            ("node-role.kubernetes.io/spot-worker", "true"),
+            ("node.kubernetes.io/lifecycle", "spot"),
         ];
         Self {
             returns: Returns {

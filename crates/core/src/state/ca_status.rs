@@ -12,10 +12,9 @@ use jiff::Timestamp;
 
 use super::{GroupState, Groups, classify};
 use crate::model::{
-    AutoscalerFlags, AutoscalerInfo, CapacityType, Diagnosis, FailureClass, GroupId,
-    InstanceTypeInfo, Launch, LaunchFailure, NodeGroup, ScopeKind, Size, TimestampExt, sanitize,
+    AutoscalerFlags, AutoscalerInfo, Diagnosis, FailureClass, GroupId, LaunchFailure, ScopeKind,
+    Size, TimestampExt, sanitize,
 };
-use crate::settings::Settings;
 
 /// It has no groups while cluster-autoscaler is starting or stopped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -154,23 +153,6 @@ impl CaView {
         let is_known = first_hand.is_some_and(|last| at.after(last.at) < lag);
         let message = sanitize(&format!("cluster-autoscaler reports {code}: {message}"));
         (!is_known).then_some(LaunchFailure { at, message, diagnosis, lingers: false })
-    }
-
-    /// A group with no cloud to describe it. The first price override that names it says how it buys.
-    pub fn infer_group(&self, id: &GroupId, settings: &Settings) -> Option<NodeGroup> {
-        let mut rules = settings.price_rules.iter();
-        let rule = rules
-            .find(|rule| rule.selector.groups.as_ref().is_some_and(|groups| groups.selects_id(id)));
-        let launch = rule.map(|rule| {
-            Launch::new(
-                rule.market.unwrap_or(CapacityType::OnDemand).into(),
-                vec![InstanceTypeInfo::opaque(id.as_ref())],
-            )
-        });
-        let size = self.of(id).map(|report| report.size);
-        (size.is_some() || launch.is_some()).then(|| {
-            NodeGroup::new(id.clone(), launch, vec!["any".into()], size.unwrap_or_default())
-        })
     }
 }
 

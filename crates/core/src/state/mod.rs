@@ -129,6 +129,10 @@ impl State {
         &self.autoscaler
     }
 
+    pub fn knows_nodes(&self) -> bool {
+        self.nodes.are_known()
+    }
+
     pub fn ca_status(&self) -> &CaView {
         &self.ca_status
     }

@@ -117,6 +117,13 @@ fn zone_number(zone: &str) -> String {
     (zone.bytes().last().unwrap() - b'a' + 1).to_string()
 }
 
+/// Its provider id and its zone.
+pub fn node(group: &Group, nth: usize) -> (String, String) {
+    let id =
+        format!("azure://{COMPUTE}/virtualMachineScaleSets/{}/virtualMachines/{nth}", group.name);
+    (id, format!("eastus-{}", zone_number(&group.zones[0])))
+}
+
 fn scale_set(group: &Group) -> Value {
     let template = group.template();
     let os = if template.image == "ami-windows" { "Windows" } else { "Linux" };

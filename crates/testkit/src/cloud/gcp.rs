@@ -24,6 +24,11 @@ pub fn id(group: &Group) -> String {
     format!("{PROJECT}/zones/{}/instanceGroups/{}", zone(group), group.name)
 }
 
+/// Its provider id and its zone.
+pub(super) fn node(group: &Group, nth: usize) -> (String, String) {
+    (format!("gce://project/{}/{}-{nth}", zone(group), group.name), zone(group))
+}
+
 pub(super) fn handle(account: &mut Account, call: &Call) -> Reply {
     if call.path == "/token" {
         let (token, _) = account.issue_token();
@@ -45,7 +50,7 @@ pub(super) fn handle(account: &mut Account, call: &Call) -> Reply {
         Some(Fault::Deny) => return refuse(403, "forbidden", "Required permission is missing"),
         Some(Fault::Throttle) => return refuse(403, "rateLimitExceeded", "Rate Limit Exceeded"),
         Some(Fault::Garble | Fault::Hang) => return GARBAGE.into_response(),
-        Some(Fault::LoseReply | Fault::OnlyToken | Fault::InProgress) | None => {}
+        _ => {}
     }
     let most = call.query.get("pageSize").map_or(5000, |most| most.parse().unwrap());
     let paged = |key: &str, items: &mut dyn Iterator<Item = Value>| {
@@ -53,9 +58,14 @@ pub(super) fn handle(account: &mut Account, call: &Call) -> Reply {
         json!({key: page, "nextPageToken": next.map(|next| next.to_string())})
     };
     let named = |name: &str| account.groups.iter().find(|group| group.name == name).unwrap();
+    let is_down = |zone: &str| account.unreachable_zone == Some(zone);
     let reply = match parts[..] {
+        ["zones", zone, ..] if is_down(zone) => return refuse(503, "backendError", "Try again"),
         ["aggregated", _] => {
-            let mut page = paged("items", &mut account.groups.iter().map(manager));
+            let reached = account.groups.iter().filter(|group| !is_down(&zone(group)));
+            let mut page = paged("items", &mut reached.map(manager));
+            page["unreachables"] =
+                account.unreachable_zone.iter().map(|zone| format!("zones/{zone}")).collect();
             page["items"] =
                 json!({"zones/any": {"instanceGroupManagers": page["items"]}, "zones/empty": {}});
             page

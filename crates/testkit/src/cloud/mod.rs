@@ -36,6 +36,8 @@ pub const REGION: &str = "us-east-1";
 pub enum Fault {
     Deny,
     Throttle,
+    /// Every third call is throttled.
+    Ration,
     Hang,
     Garble,
     /// The call takes effect, and its reply is lost.
@@ -86,6 +88,8 @@ pub struct Account {
     pub on_demand_prices: BTreeMap<(String, &'static str), f64>,
     /// By action, or `*` for all.
     pub faults: HashMap<&'static str, Fault>,
+    /// On GCP, a zone that answers 503.
+    pub unreachable_zone: Option<&'static str>,
     /// The most that a page holds, whatever was asked for.
     pub page: usize,
     /// Every page is preceded by an empty one with a token.
@@ -135,6 +139,7 @@ impl FakeCloud {
             spot_prices: BTreeMap::new(),
             on_demand_prices: BTreeMap::new(),
             faults: HashMap::new(),
+            unreachable_zone: None,
             page: 100,
             empty_pages: false,
             latency: Duration::ZERO,
@@ -169,6 +174,19 @@ impl FakeCloud {
     /// As cluster-autoscaler names the group.
     pub fn id(&self, name: &str) -> String {
         if self.kind == Kind::Gcp { gcp::id(&self.group(name)) } else { name.to_owned() }
+    }
+
+    /// The provider id of the group's nth machine, and the labels of its Node.
+    pub fn node(&self, group: &Group, nth: usize) -> (String, serde_json::Value) {
+        let machine = &group.instances[nth];
+        let (id, zone) = match self.kind {
+            Kind::Aws => (machine.provider_id(), machine.zone.clone()),
+            Kind::Azure => azure::node(group, nth),
+            Kind::Gcp => gcp::node(group, nth),
+        };
+        let mut labels = group.node_labels();
+        labels["topology.kubernetes.io/zone"] = zone.into();
+        (id, labels)
     }
 
     /// A file of application default credentials.
@@ -324,6 +342,10 @@ impl Account {
     fn admit(&mut self, action: &str, ours: bool) -> Option<Fault> {
         self.calls.push(action.to_owned());
         let fault = self.faults.get(action).or(self.faults.get("*")).copied().filter(|_| ours);
+        if fault == Some(Fault::Ration) {
+            let calls = self.calls.iter().filter(|call| *call == action).count();
+            return calls.is_multiple_of(3).then_some(Fault::Throttle);
+        }
         self.delay = matches!(fault, Some(Fault::Hang | Fault::LoseReply)).then_some(Duration::MAX);
         fault
     }

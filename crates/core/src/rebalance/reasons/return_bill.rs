@@ -173,8 +173,14 @@ fn needs_of<'a>(
     }
     let needs = by_group.into_iter().map(|(spot, pods)| {
         let (usable, requests) = (spot.usable(node), pods.iter().map(|pod| &pod.spec.requests));
-        let over_half = requests.clone().filter(|one| one.share_of(&usable) > 0.5).count();
-        let nodes = requests.sum::<ResourceList>().share_of(&usable).max(over_half as f64);
+        let mut shares: Vec<_> = requests.clone().map(|pod| pod.share_of(&usable)).collect();
+        shares.sort_by(|a, b| b.total_cmp(a));
+        // No more of the largest pods go on a node than of the smallest among them.
+        let whole = shares
+            .iter()
+            .zip(1..)
+            .map(|(share, pods)| f64::from(pods) / (1.0 / share + ROUNDING).floor().max(1.0));
+        let nodes = whole.fold(requests.sum::<ResourceList>().share_of(&usable), f64::max);
         let load =
             Load { nodes: nodes.max(ROUNDING), apart: cluster.pod_affinities().apart(&pods) };
         Need { group: spot.group(), load }

@@ -19,6 +19,8 @@ pub struct GroupSnapshot {
     prepaid: Prepaid,
     notices: Notices,
     may_taint: bool,
+    /// CA goes by our published order, and so takes the first group that fits whatever its size.
+    pub(super) is_published: bool,
     removal_delay: Duration,
     drain_rules: DrainRules,
 }
@@ -89,6 +91,7 @@ impl GroupSnapshot {
             drain_rules: state.autoscaler.drain_rules,
             prepaid: picker.prepaid(|size| size.live.min(size.desired)),
             notices: state.notices.clone(),
+            is_published: state.autoscaler.never_asks,
             may_taint: state.autoscaler.is_supported(),
         }
     }

@@ -153,7 +153,9 @@ impl<'a> SpotGroups<'a> {
     }
 
     fn is_better(&self, spot: &GroupInfo, node: &NodeInfo<'_>, recommended: bool) -> bool {
-        let Some(own) = node.group.filter(|_| node.is_spot()) else { return true };
+        let Some(own) = node.group.filter(|_| node.is_spot()) else {
+            return !self.groups.is_published || spot.next_price < node.price();
+        };
         if recommended {
             return spot.key != own.key && !self.groups.has_recommendation(&spot.group.id);
         }

@@ -14,15 +14,12 @@ use super::pod::NamedPod;
 use super::pod_affinities::PodAffinities;
 use crate::model::{
     CAPACITY_TYPE, CapacityType, HOSTNAME_LABEL, Inventory, Labels, Node, ResourceList, Taint,
-    Zone, is_accelerator,
+    Zone, is_accelerator, is_pool_label,
 };
 use crate::settings::Rebalance;
 
 /// How the usual capacity labels spell on-demand.
 const ON_DEMAND: [&str; 5] = ["on-demand", "on_demand", "ondemand", "regular", "normal"];
-/// How the keys end under which EKS, eksctl, AKS, GKE, kops and Gardener give a node's group.
-const GROUP_LABELS: [&str; 6] =
-    ["/nodegroup", "/nodegroup-name", "agentpool", "nodepool", "/instancegroup", "/pool"];
 
 pub struct NodeTemplate<'a> {
     info: &'a GroupInfo,
@@ -134,7 +131,7 @@ impl<'a> NodeTemplate<'a> {
     /// Whether a label says which group the old node is in, so that a new node won't have it.
     fn names_old_group(&self, key: &str, value: &str, old: &NodeInfo<'_>) -> bool {
         let names = |info: &GroupInfo| info.group.id.as_ref().contains(value);
-        GROUP_LABELS.iter().any(|ending| key.ends_with(ending))
+        is_pool_label(key)
             || !key.contains("kubernetes.io/") && old.group.is_some_and(names) && !names(self.info)
     }
 }

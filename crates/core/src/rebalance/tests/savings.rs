@@ -2,8 +2,10 @@
 
 use super::fixtures::{Cluster, NOTHING};
 use crate::engine::tests::fixtures::{on_demand, spot};
+use crate::model::Size;
 use crate::settings::{Cap, Commitment, CommitmentUnit, ReturnMode};
 use crate::state::Cause;
+use crate::state::{CaGroupStatus, CaStatus};
 
 /// Full on-demand nodes of four vCPUs, and spot of sixteen that costs more than one of them.
 fn beside_large_spot(nodes: &[&str]) -> Cluster {
@@ -112,4 +114,36 @@ fn a_return_is_credited_with_its_price_gap_from_when_its_node_is_gone() {
     cluster.inventory.nodes.remove(&"od-1".into());
     cluster.round();
     assert_eq!(saved_in_an_hour(&mut cluster), "0.07");
+}
+
+#[test]
+fn a_published_order_is_not_let_buy_a_node_that_costs_more_than_the_one_it_replaces() {
+    let mut cluster = beside_large_spot(&["abcd", "efgh", "ijkl", "mnop"]);
+    cluster.scene.state().autoscaler.never_asks = true;
+    assert_eq!(cluster.round(), "");
+}
+
+#[test]
+fn a_saving_counts_the_room_that_whole_pods_leave_empty() {
+    let mut cluster = Cluster::returning();
+    cluster.scene.edit_launch("spot", |launch| launch.machines[0].capacity.cpu = 4000);
+    for (nth, pods) in ["ab", "cd", "ef", "gh", "ij", "kl"].into_iter().enumerate() {
+        cluster.add(&format!("od-{nth}"), pods);
+        for pod in pods.chars() {
+            cluster.spec(&pod.to_string()).requests.cpu = 1500;
+        }
+    }
+    cluster.round();
+    assert_eq!(saving(&cluster), format!("{:.3}", 6.0 * (0.1 - 0.03)));
+}
+
+#[test]
+fn no_return_is_begun_to_a_group_at_the_maximum_that_only_the_autoscaler_knows() {
+    let mut cluster = Cluster::returning();
+    cluster.add("od-1", "ab");
+    cluster.add("spot-1", "wxyz");
+    let size = Size { desired: 1, live: 1, max: 1, ..Size::default() };
+    let groups = [("spot".into(), CaGroupStatus { size, backoff: None })].into();
+    cluster.scene.engine.ca_status_read(CaStatus { written_at: None, groups }, cluster.scene.now);
+    assert_eq!(cluster.wait(1).round(), "");
 }

@@ -3,7 +3,7 @@ mod waits;
 
 use super::*;
 use crate::engine::tests::fixtures::{NO_CAPACITY, Scene, on_demand, spot};
-use crate::model::Interruption;
+use crate::model::{HourlyPrice, Interruption};
 use crate::state::{Cause, Credit, Savings};
 
 /// Four spot nodes at 0.03 and one on-demand at 0.10, which is 0.22 an hour.
@@ -45,6 +45,27 @@ fn a_day_is_billed_by_the_hour_and_its_slices_stay_few_and_add_up() {
     let slices = &scene.state().ledger.slices;
     assert!(!total.estimated && (60..=121).contains(&slices.len()));
     assert_eq!(cents(slices.iter().map(|slice| slice.cost).sum()), 528);
+}
+
+#[test]
+fn a_machine_is_billed_from_when_it_is_seen_and_not_from_the_entry_before() {
+    let mut scene = fleet();
+    run(&mut scene, 0);
+    let now = scene.wait(45).resize("od", 2).launch("od", 1).wait(15).now;
+    scene.engine.account(now);
+    assert_eq!((scene.state().ledger.total().node_hours * 3600.0).round() as u32, 5 * 60 + 15);
+}
+
+#[test]
+fn a_groups_own_price_is_not_taken_for_that_of_the_other_purchase_type() {
+    let mut scene = fleet();
+    for (id, price) in [("spot", "0.02"), ("od", "0.09")] {
+        scene.edit(id, |group| group.tags.price = HourlyPrice::quoted_as(price));
+    }
+    let total = run(&mut scene, 60);
+    assert_eq!([total.cost, total.on_demand_cost].map(cents), [17, 49]);
+    let picker = scene.picker();
+    assert_eq!(cents(picker.prices().premium(picker.state.group(&"od".into()).unwrap())), 6);
 }
 
 #[test]

@@ -65,14 +65,16 @@ fn with_everything_backed_off_the_first_to_recover_is_named() {
 }
 
 #[test]
-fn a_guess_never_beats_or_ties_a_quote_for_like_nodes() {
+fn a_guess_never_beats_or_ties_a_quote_for_the_same_pods() {
     let mut scene =
         Scene::new([spot("guessed", "x9.large", "a", 0.0), spot("quoted", "m5.large", "a", 0.9)]);
     scene.settings().tie_tolerance = 0.5;
     assert_eq!(scene.resize("quoted", 9).launch("quoted", 9).ask(), ["quoted"]);
 
-    // Four times the size is not alike.
-    assert_eq!(scene.answer(request(&[("guessed", 1, 0..12), ("quoted", 4, 0..12)])), ["guessed"]);
+    for guessed_nodes in [1, 8] {
+        let options = request(&[("guessed", guessed_nodes, 0..12), ("quoted", 4, 0..12)]);
+        assert_eq!(scene.answer(options), ["quoted"]);
+    }
 }
 
 #[test]
