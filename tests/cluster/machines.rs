@@ -6,9 +6,11 @@ use spot_expander_testkit::machines::Platform::{ClusterApi, Gardener};
 use spot_expander_testkit::machines::{CLUSTER, Controllers, machine_spec, now};
 use spot_expander_testkit::request::offer;
 use spot_expander_testkit::sidecar::Setup;
-use spot_expander_testkit::{assert_says, eventually};
+use spot_expander_testkit::workload::deployment;
+use spot_expander_testkit::{assert_says, eventually, manifests};
 
 use crate::fleet::{Fleet, GROUPS, STOCKOUT, cluster_with, groups, on_machines, setup_on};
+use crate::stage::{RETURN_OD, ROLES, Stage};
 
 #[tokio::test]
 #[ignore = "needs a control plane on PATH"]
@@ -269,5 +271,39 @@ async fn groups_with_no_failure_domain_are_priced_in_the_zones_of_the_nodes() {
     let sidecar = setup.args(&["--prices-from", "gcp"]).start().await;
     for (group, price) in [("e2", "spot 0.0200"), ("n2", "spot 0.0600")] {
         assert_eq!(sidecar.priced(&controllers.id(group)).await, price);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_node_returns_to_spot_on_either_platform() {
+    for platform in [Gardener, ClusterApi] {
+        let groups = [spot("spot", "m5.xlarge", 'a', 0.07), on_demand("od", "m5.xlarge", 0.2)];
+        let mut stage = Stage::on(FakeCloud::with(groups.clone()).await, &ROLES).await;
+        stage.cluster.apply(&manifests::file(&format!("deploy/{}/rbac.yaml", platform.flag())));
+        let mut controllers = Controllers::new(platform, Kind::Aws, groups);
+        controllers.install(&stage.cluster).await;
+        let mut add_node = async |stage: &Stage, group| {
+            let before = stage.cluster.list("/api/v1/nodes").await.len();
+            controllers.resize(&stage.cluster, group, 1).await;
+            eventually("its node joins", async || {
+                controllers.round(&stage.cluster).await;
+                stage.cluster.list("/api/v1/nodes").await.len() > before
+            })
+            .await;
+        };
+        add_node(&stage, "od").await;
+        stage.run(&[deployment("web", 2, "2")]).await;
+
+        let config = format!("polling: {{groups: 1s}}\n{}", RETURN_OD.replace("od.*", ".*od"));
+        let setup = on_machines(stage.setup("first", &config).await, platform);
+        let _sidecar = setup.args(&["--prices-from", "aws"]).start().await;
+        stage.until_placeholders(2).await;
+        add_node(&stage, "spot").await;
+        let on_spot = |stage: &Stage| {
+            stage.kubelets.serving("web").filter(|node| node.contains("spot")).count()
+        };
+        stage.until("both pods serve on spot", |stage| on_spot(stage) == 2).await;
+        assert_eq!(stage.fewest("web"), 1);
     }
 }
