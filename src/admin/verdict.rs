@@ -22,10 +22,13 @@ pub fn troubles(status: &Status, engine: &Engine, now: Timestamp) -> Vec<String>
     let waiting = if longest >= LONG_WAIT { waiting.map(|it| it.pods).sum() } else { 0 };
     let invalid = problems.iter().filter(|problem| problem.outcome == "invalid").count();
     let drains = status.plan.iter().flat_map(|plan| &plan.nodes);
+    let blank =
+        state.groups().iter().filter(|(id, it)| engine.infers(id) && it.group.launch.is_none());
     let counts = [
         (waiting, "pod", &*format!("waiting up to {}", brief(longest))),
         (invalid, "setting", "unusable"),
         (problems.len() - invalid, "call", "failing"),
+        (blank.count(), "group", "to describe in nodeGroups"),
         (state.ledger().lost_since(now.minus(LATELY)), "node", "lost in the last hour"),
         (engine.picker(now).health().outages().count(), "group", "backed off"),
         (state.fallbacks().groups().len(), "fallback node", "on demand"),

@@ -8,7 +8,7 @@ use spot_expander_testkit::workload::deployment;
 use spot_expander_testkit::{assert_says, eventually, manifests};
 
 use crate::publishing::until_published;
-use crate::stage::{ROLES, Stage};
+use crate::stage::{ROLES, Stage, until_status};
 
 const CONFIG: &str = "polling: {groups: 1s}\nspread: {margin: 0%}\n";
 const RETURN: &str =
@@ -66,21 +66,22 @@ impl Shape {
         stage
     }
 
-    async fn until_published(&self, stage: &Stage, pools: [&str; 3]) {
-        until_published(&stage.cluster, &(pools.map(|pool| self.id(pool)).join(" ") + " .*")).await;
+    async fn until_published(&self, stage: &Stage, pools: &[&str]) {
+        let ids: Vec<_> = pools.iter().map(|pool| self.id(pool)).collect();
+        until_published(&stage.cluster, &(ids.join(" ") + " .*")).await;
     }
 
     async fn publisher(&self, stage: &Stage, edit: impl Fn(Setup) -> Setup) -> Sidecar {
         let setup = stage.setup("first", CONFIG).await.args(&["--publish", "--keep-ledger"]);
         let sidecar = edit(setup).start().await;
-        self.until_published(stage, ["big", "small", "base"]).await;
+        self.until_published(stage, &["big", "small", "base"]).await;
         assert_eq!(sidecar.setup.log().matches("published priorities").count(), 1);
         sidecar
     }
 
     async fn back_off_and_return(&self, mut stage: Stage, sidecar: &Sidecar) {
         write_status(&stage, &self.id("big"));
-        self.until_published(&stage, ["small", "base", "big"]).await;
+        self.until_published(&stage, &["small", "base", "big"]).await;
         assert_says(
             &sidecar.exec(&["status"]).await.1,
             &["capacity: spot m5.4xlarge in us-east-1a"],
@@ -94,6 +95,10 @@ impl Shape {
             .await;
         assert_eq!(report().await["estimated"], false);
     }
+}
+
+fn only_prices(setup: Setup) -> Setup {
+    setup.cloud("none").args(&["--prices-from", "aws"])
 }
 
 /// With one group in backoff, unless that is none of them.
@@ -117,12 +122,28 @@ fn write_status(stage: &Stage, dry: &str) {
 #[ignore = "needs a control plane on PATH"]
 async fn a_shoot_with_only_prices_gets_an_order_a_backoff_and_a_return() {
     let stage = SHOOT.stage().await;
-    let only_prices = |setup: Setup| setup.cloud("none").args(&["--prices-from", "aws"]);
     let sidecar = SHOOT.publisher(&stage, only_prices).await;
     assert_eq!(sidecar.json("/v1/groups").await["problems"], json!([]));
     let cloud = stage.cloud.clone();
     SHOOT.back_off_and_return(stage, &sidecar).await;
     assert_eq!(cloud.calls("DescribeAutoScalingGroups"), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs a control plane on PATH"]
+async fn a_group_that_has_never_had_a_node_is_named_until_the_config_describes_it() {
+    let stage = SHOOT.stage().await;
+    let sidecar = SHOOT.publisher(&stage, only_prices).await;
+    let new = SHOOT.id("new");
+    stage.cloud.account().add(spot(&new, "r5.xlarge", 'a', 0.01));
+    write_status(&stage, "");
+    until_status(&sidecar, "1 group to describe in nodeGroups").await;
+
+    let described = "nodeGroups: [{groups: .*-new-z., instanceType: r5.xlarge, purchase: spot}]";
+    std::fs::write(sidecar.setup.path("config.yaml"), [CONFIG, described].concat()).unwrap();
+    assert_eq!(sidecar.priced(&new).await, "spot 0.0100");
+    until_status(&sidecar, "Nothing is wrong.").await;
+    SHOOT.until_published(&stage, &["new", "big", "small", "base"]).await;
 }
 
 #[tokio::test]

@@ -110,3 +110,15 @@ async fn a_spot_group_with_a_minimum_is_warned_of_and_counted_while_it_is_below_
     aws.group("spot").reclaim(Duration::ZERO);
     sidecar.until_metric("spot_groups_below_minimum", 1.0).await;
 }
+
+#[tokio::test]
+async fn a_flag_that_could_do_nothing_is_named() {
+    let aws = FakeCloud::with([spot("spot", "m5.large", 'a', 0.035)]).await;
+    let idle = Setup::new(&aws).args(&["--take-over", "--machine-namespace", "prod"]);
+    assert_says(
+        &idle.run(&["doctor"]).await.1,
+        &["--take-over does nothing without --publish", "--machine-namespace does nothing on"],
+    );
+    let (succeeded, said) = Setup::new(&aws).args(&["--prices-from", "gcp"]).run(&["doctor"]).await;
+    assert!(!succeeded && said.contains("--prices-from names another cloud"), "{said}");
+}

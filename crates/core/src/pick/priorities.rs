@@ -35,8 +35,14 @@ const SOME_SIZE: u32 = 6000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
     levels: Vec<Level>,
-    /// What each group's cost rests on: whether its price is a guess, and its size.
-    footing: BTreeMap<GroupId, (bool, u32)>,
+    footing: BTreeMap<GroupId, Footing>,
+}
+
+/// What a group's cost for its size rests on.
+#[derive(Clone, Debug, PartialEq)]
+struct Footing {
+    is_guess: bool,
+    size: u32,
 }
 
 /// Groups that cluster-autoscaler may choose among.
@@ -99,7 +105,7 @@ impl Order {
         let footing = ranking.iter().map(|option| {
             let machine = picker.state.group(&option.group).and_then(|it| it.machines().first());
             let size = machine.map_or(0, |machine| machine.capacity.work());
-            (option.group.clone(), (option.price.is_guess(), size))
+            (option.group.clone(), Footing { is_guess: option.price.is_guess(), size })
         });
         Self { levels, footing: footing.collect() }
     }
@@ -146,7 +152,7 @@ impl Order {
     }
 
     pub fn has_guesses(&self) -> bool {
-        self.footing.values().any(|(is_guess, _)| *is_guess)
+        self.footing.values().any(|footing| footing.is_guess)
     }
 
     /// The groups of the first level.
