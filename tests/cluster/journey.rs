@@ -257,6 +257,8 @@ async fn outage(eks: &mut Eks, standby: &Sidecar, leader: &Sidecar) {
     };
     // A search's hold is too short to be worth an Event on each pod.
     assert_eq!((about("Held"), about("BackedOff")), (vec![], vec!["cluster-autoscaler-status"; 2]));
+    // Read only after the next raise, a failure this near to it would count as that raise's.
+    leader.until_logged("Could not launch Spot Instances").await;
 }
 
 /// We launch one machine, and cluster-autoscaler's own write adopts it.
