@@ -43,7 +43,6 @@ pub async fn poll(poller: Arc<Poller>) {
         let watched = store.read(|engine| engine.watched(clock::now()));
         let watched: Vec<_> = watched.into_iter().take(MAX_WATCHED).collect();
         poller.read_groups(&watched).await.ok();
-        poller.infer();
         let due = store.update(|engine| engine.failures_due(clock::now()));
         join_all(due.iter().map(|id| poller.read_failures(id))).await;
         store.update(|engine| engine.review(clock::now()));

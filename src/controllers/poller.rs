@@ -46,13 +46,17 @@ impl Poller {
             Ok(tagged) => {
                 self.read_groups(&others.difference(&tagged).cloned().collect::<Vec<_>>()).await?;
             }
-            Err(error) => return self.heed_absence(&Vec::from_iter(others), Err(error)),
+            Err(error) => {
+                let outcome = self.heed_absence(&Vec::from_iter(others), Err(error));
+                self.infer();
+                return outcome;
+            }
         }
         self.store.metrics().read("groups", began);
         Ok(())
     }
 
-    /// A part that can't be read leaves the others alone.
+    /// A part that can't be read leaves the others alone. Those left to the cluster are read too.
     pub(super) async fn read_groups(&self, ids: &[GroupId]) -> ApiResult<()> {
         let mut outcome = Ok(());
         for part in self.cloud.parts(ids).iter().filter(|part| !part.is_empty()) {
@@ -60,6 +64,7 @@ impl Poller {
             let found = self.record(self.cloud.describe(part).await, began);
             outcome = self.heed_absence(part, found).and(outcome);
         }
+        self.infer();
         outcome
     }
 
@@ -77,11 +82,10 @@ impl Poller {
             };
             engine.not_described(&ids.iter().filter(is_absent).cloned().collect::<Vec<_>>());
         });
-        self.infer();
         found.map(drop)
     }
 
-    pub(super) fn infer(&self) {
+    fn infer(&self) {
         self.store.update(|engine| {
             let provider = engine.state().autoscaler().provider;
             engine.infer_groups(&|name| naming::machine(provider, name), clock::now());

@@ -68,8 +68,7 @@ impl Inference {
                 ResourceList { cpu, memory, other, ..ResourceList::default() }
             });
         }
-        let mut spot_labels = settings.rebalance.spot_labels.iter();
-        let is_spot = spot_labels.any(|(key, value)| node.label(key) == Some(value));
+        let is_spot = node.label_among(&settings.rebalance.spot_labels).is_some();
         // Outside its zones, Azure puts the number of a fault domain there.
         let zone = node.label(ZONE_LABEL).filter(|zone| zone.parse::<u32>().is_err());
         let names = [Some(name.as_ref()), node.label("node.gardener.cloud/machine-name")];
@@ -110,9 +109,8 @@ impl Inference {
     /// Puts in what the Nodes know better: a size that was guessed, and zones where it names none.
     pub fn complete(&self, group: &mut NodeGroup) {
         let size_of = |machine: &InstanceTypeInfo| {
-            self.sizes
-                .get(&machine.instance_type.as_ref().to_lowercase())
-                .filter(|_| machine.is_guessed)
+            let name = machine.is_guessed.then(|| machine.instance_type.as_ref().to_lowercase())?;
+            self.sizes.get(&name)
         };
         let is_wrong =
             |launch: &&mut Arc<Launch>| launch.machines.iter().any(|it| size_of(it).is_some());

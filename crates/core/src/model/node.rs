@@ -53,6 +53,11 @@ impl Node {
         self.labels.get(key).map(String::as_str)
     }
 
+    /// The first of these labels that it has.
+    pub fn label_among<'a>(&self, labels: &'a Labels) -> Option<(&'a String, &'a String)> {
+        labels.iter().find(|(key, value)| self.label(key) == Some(value))
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }

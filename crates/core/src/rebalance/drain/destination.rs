@@ -96,7 +96,7 @@ impl<'c, 'a> Destinations<'c, 'a> {
 
 /// Another type, another zone, or not spot. Without a spot label, that last can't be said.
 fn outside_pool(node: &NodeInfo<'_>, spot_labels: &Labels) -> Affinity {
-    let spot = spot_labels.iter().find(|(key, value)| node.object.label(key) == Some(value));
+    let spot = node.object.label_among(spot_labels);
     let Some((spot, _)) = spot else { return Affinity::default() };
     let others = [spot, INSTANCE_TYPE_LABEL, ZONE_LABEL].into_iter().filter_map(|key| {
         Some(LabelSelector(vec![Requirement::new(key, "NotIn", [node.object.label(key)?])]))

@@ -54,8 +54,7 @@ impl<'a> NodeInfo<'a> {
         settings: &Rebalance,
     ) -> Self {
         let machine = object.instance.as_ref();
-        let labelled =
-            settings.spot_labels.iter().any(|(key, value)| object.label(key) == Some(value));
+        let labelled = object.label_among(&settings.spot_labels).is_some();
         let market = group.and_then(|info| info.market).or(labelled.then_some(CapacityType::Spot));
         let mut zones = group.iter().flat_map(|info| &info.group.zones);
         Self {
