@@ -21,6 +21,8 @@ use super::{Event, Group, World};
 const BACKOFF_RESET: Duration = Duration::from_hours(3);
 /// It leaves pods for its next loop if all are younger than this.
 const NEW_PODS: Duration = Duration::from_secs(2);
+/// With frequent loops, from a reply to the next request. It was measured at 1,000 nodes.
+const LOOP: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct Autoscaler {
@@ -147,7 +149,9 @@ impl Autoscaler {
     pub fn next_loop(&self, world: &World) -> Timestamp {
         let settled = |group: &Group| {
             self.groups.get(&group.id).is_some_and(|view| {
-                [view.desired, group.ready()] == [group.desired; 2] && view.gives_up_at.is_none()
+                // Only a loop ends a scale-up. Left open, it would count lost nodes as upcoming.
+                let is_open = view.requested_at.is_some() || view.gives_up_at.is_some();
+                [view.desired, group.ready()] == [group.desired; 2] && !is_open
             })
         };
         if world.pending.len() + world.unbound.len() > 0 || !world.groups.iter().all(settled) {
@@ -240,10 +244,7 @@ impl Autoscaler {
             view.gives_up_at = Some(now.plus(self.flags.max_node_provision_time));
             world.resize(id, view.desired, now);
         }
-        self.end_loop(
-            if self.flags.frequent_loops { Duration::ZERO } else { self.flags.scan_interval },
-            now,
-        );
+        self.end_loop(if self.flags.frequent_loops { LOOP } else { self.flags.scan_interval }, now);
     }
 
     /// Each node goes to the group that is then the smallest, and of equals to the chosen one.
