@@ -92,6 +92,7 @@ impl CommandLine {
         for (timing, flag) in [
             (&mut flags.scan_interval, "--scan-interval"),
             (&mut flags.max_node_provision_time, "--max-node-provision-time"),
+            (&mut flags.scale_down_unneeded_time, "--scale-down-unneeded-time"),
             (&mut flags.node_group_backoff.max, "--max-node-group-backoff-duration"),
         ] {
             let given = self.value(flag).and_then(parse_duration);
@@ -199,5 +200,7 @@ mod tests {
             ["", "--scan-interval=1m0s", "--scan-interval=$(X)"].map(stale_for),
             [80, 130, 80]
         );
+        let flags = CommandLine::new("", ["--scale-down-unneeded-time=1m"]).flags();
+        assert_eq!(flags.scale_down_unneeded_time, Duration::from_mins(1));
     }
 }
