@@ -11,10 +11,12 @@ pub struct Consolidation;
 impl Reason for Consolidation {
     fn applies_to(&self, cluster: &ClusterSnapshot<'_>, node: &NodeInfo<'_>) -> bool {
         let settings = &cluster.settings().rebalance;
+        // A node that has used up one resource, such as its only GPU, may still waste the others.
+        let takes_any = settings.consolidate_below >= 1.0;
         settings.serves(DrainReason::Consolidate)
             && !node.work.is_empty()
             && cluster.now().after(node.object.created) >= settings.consolidate_after
-            && node.utilization() < settings.consolidate_below
+            && (takes_any || node.utilization() < settings.consolidate_below)
     }
 
     fn savings<'a>(&self, _: &ClusterSnapshot<'a>, nodes: &[Prospect<'_, 'a>]) -> Vec<Saving> {

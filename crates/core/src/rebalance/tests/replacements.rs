@@ -63,6 +63,19 @@ fn a_node_gives_way_to_a_cheaper_one_once_that_runs_and_the_cheaper_one_stays() 
 }
 
 #[test]
+fn at_a_hundred_percent_even_a_full_node_gives_way_to_cheaper_ones() {
+    let planned = |consolidate_below| {
+        let mut cluster = cluster_in(CapacityType::Spot, 0.03);
+        for pod in ["c", "d"] {
+            cluster.add_pod(pod, Some("large-1"));
+        }
+        cluster.settings().consolidate_below = consolidate_below;
+        cluster.round()
+    };
+    assert_eq!([0.99, 1.0].map(planned), [NOTHING, "reserve abcd"]);
+}
+
+#[test]
 fn pods_change_zone_only_if_none_of_them_would_rather_be_spread() {
     let mut cluster = cluster();
     for pod in ["a", "b"] {
