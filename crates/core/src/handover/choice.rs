@@ -106,7 +106,7 @@ pub fn next_part<'t>(picker: Picker<'_>, targets: &'t [Target<'_>]) -> Option<&'
     let close = close.map(|target| target.option);
     let proven = close.filter(|option| {
         (option.group == best.group || option.crowding.is_some())
-            && option.nodes >= state.autoscaler.flags.max_nodes_per_scale_up
+            && state.autoscaler.flags.cuts_short(option.nodes)
             && state.launches.has_just_launched(&option.group, picker.now)
     });
     let proven: Vec<_> = proven.collect();

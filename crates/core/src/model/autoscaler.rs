@@ -127,6 +127,11 @@ impl Default for AutoscalerFlags {
 }
 
 impl AutoscalerFlags {
+    /// Whether an option of so many nodes may be only a part of what its pods' burst needs.
+    pub fn cuts_short(&self, nodes: u32) -> bool {
+        nodes >= self.max_nodes_per_scale_up
+    }
+
     /// How long after a size has changed it may still scale up from the old one, with room for a
     /// slow loop.
     pub fn stale_for(&self) -> Duration {

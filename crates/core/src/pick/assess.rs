@@ -23,7 +23,7 @@ use super::pools::Pools;
 use super::pricing::{NodePrice, Prices};
 use super::search::{Search, Searches};
 use super::{Demotion, Health, Prepaid, Ranked};
-use crate::model::{Candidate, CapacityType, NodeGroup, ScaleUpRequest, Size};
+use crate::model::{AutoscalerFlags, Candidate, CapacityType, NodeGroup, ScaleUpRequest, Size};
 use crate::settings::Settings;
 use crate::state::{Groups, State};
 
@@ -102,11 +102,11 @@ impl<'a> Assessor<'a> {
     }
 
     /// Gives each option its bill. `ranking` is in the order of the request, and has its demotions.
-    pub fn bill(request: &ScaleUpRequest, ranking: &mut [Ranked]) {
+    pub fn bill(request: &ScaleUpRequest, ranking: &mut [Ranked], flags: &AutoscalerFlags) {
         let offers = request.candidates.iter().zip(&*ranking).map(|(candidate, option)| {
             bill::Offer { candidate, standing: option.standing(), hourly: option.hourly }
         });
-        let bills = bill::bills(request, &offers.collect::<Vec<_>>());
+        let bills = bill::bills(request, &offers.collect::<Vec<_>>(), flags);
         let work = request.work(&request.pods_where(|_| true));
         for (option, bill) in ranking.iter_mut().zip(bills) {
             (option.bill, option.work) = (bill.hourly, work * bill.part);

@@ -9,6 +9,9 @@
 //! Options are compared by their own cost over the part of the plan that they take off. That finds
 //! the least bill, and the spread's margin and the tolerance for ties then apply to the option's own
 //! price. Against the whole bill, one team's GPUs would make another's spot tie with on-demand.
+//!
+//! The plan buys whole nodes, unless the request is a part of a burst. An option then lists only the
+//! first of the pods that it could place, so the others would seem to need the largest node.
 
 use std::array::from_fn;
 use std::collections::{BTreeMap, HashMap};
@@ -17,7 +20,7 @@ use std::hash::Hasher;
 use fnv::FnvHasher;
 
 use super::ranked::Standing;
-use crate::model::{Candidate, PendingPod, PodSet, ScaleUpRequest};
+use crate::model::{AutoscalerFlags, Candidate, PendingPod, PodSet, ScaleUpRequest};
 
 /// Smaller amounts of nodes and money are rounding.
 const NOTHING: f64 = 1e-6;
@@ -38,8 +41,21 @@ pub(super) struct Bill {
     pub part: f64,
 }
 
+/// How the plan counts a node that its pods don't fill.
+#[derive(Clone, Copy)]
+enum LastNode {
+    Whole,
+    Shared,
+}
+
 /// In the order of the offers.
-pub(super) fn bills(request: &ScaleUpRequest, offers: &[Offer<'_>]) -> Vec<Bill> {
+pub(super) fn bills(
+    request: &ScaleUpRequest,
+    offers: &[Offer<'_>],
+    flags: &AutoscalerFlags,
+) -> Vec<Bill> {
+    let is_part = offers.iter().any(|offer| flags.cuts_short(offer.candidate.nodes));
+    let last_node = if is_part { LastNode::Shared } else { LastNode::Whole };
     let batches: Vec<_> = offers.iter().map(|offer| fingerprint(&offer.candidate.pods)).collect();
     let mut best_first: Vec<_> = offers.iter().zip(&batches).collect();
     best_first.sort_by(|(a, _), (b, _)| {
@@ -51,7 +67,7 @@ pub(super) fn bills(request: &ScaleUpRequest, offers: &[Offer<'_>]) -> Vec<Bill>
     let mut hosts = Vec::new();
     for (offer, batch) in best_first {
         host_of.entry(batch).or_insert_with(|| {
-            hosts.push(Host::new(request, offer));
+            hosts.push(Host::new(request, offer, last_node));
             hosts.len() - 1
         });
     }
@@ -100,10 +116,11 @@ struct Host<'a> {
     room: [f64; 4],
     /// Makes all its pods fill as many nodes as cluster-autoscaler has counted, for whatever reason.
     scale: [f64; 4],
+    last_node: LastNode,
 }
 
 impl<'a> Host<'a> {
-    fn new(request: &ScaleUpRequest, offer: &'a Offer<'a>) -> Self {
+    fn new(request: &ScaleUpRequest, offer: &'a Offer<'a>, last_node: LastNode) -> Self {
         let Candidate { pods, nodes, template, .. } = offer.candidate;
         let sum = |load_of: &dyn Fn(&PendingPod) -> Load| {
             let mut sum = Load::default();
@@ -112,7 +129,7 @@ impl<'a> Host<'a> {
         };
         let (nodes, requests) = (f64::from(*nodes), sum(&|pod| Load(pod.requests.each())));
         let room = from_fn(|at| template.allocatable.each()[at].max(requests.0[at] / nodes));
-        let unscaled = Self { offer, room, scale: [1.0; 4] };
+        let unscaled = Self { offer, room, scale: [1.0; 4], last_node };
         let load = sum(&|pod| unscaled.load_of(pod));
         let full = load.nodes().clamp(NOTHING, nodes);
         Self { scale: load.0.map(|filled| nodes / filled.max(full)), ..unscaled }
@@ -139,7 +156,11 @@ impl<'a> Host<'a> {
     }
 
     fn hourly(&self, load: Load) -> f64 {
-        (load.nodes() - NOTHING).ceil().max(0.0) * self.node_price()
+        let nodes = match self.last_node {
+            LastNode::Whole => (load.nodes() - NOTHING).ceil().max(0.0),
+            LastNode::Shared => load.nodes(),
+        };
+        nodes * self.node_price()
     }
 }
 

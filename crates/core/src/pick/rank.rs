@@ -42,23 +42,27 @@ impl<'a> Picker<'a> {
     /// All candidates, best first.
     pub fn rank(self, request: &ScaleUpRequest) -> Vec<Ranked> {
         let searches = Searches::behind(request, &self.state.waits, self.now);
-        self.rank_after(request, &searches, Assessor::bill)
+        let assessor = Assessor::new(self.state, self.settings, self.now);
+        let mut ranking = self.stand(&assessor, request, &searches);
+        Assessor::bill(request, &mut ranking, &self.state.autoscaler.flags);
+        self.order(&assessor, ranking)
     }
 
     /// With no pods to bill for, each option is compared by the price of its own size.
     pub(super) fn rank_by_size(self, request: &ScaleUpRequest, searches: &Searches) -> Vec<Ranked> {
-        self.rank_after(request, searches, |_, _| {})
+        let assessor = Assessor::new(self.state, self.settings, self.now);
+        self.order(&assessor, self.stand(&assessor, request, searches))
     }
 
-    fn rank_after(
+    /// The options in the order of the request, each with what outranks its cost.
+    fn stand(
         self,
+        assessor: &Assessor<'_>,
         request: &ScaleUpRequest,
         searches: &Searches,
-        bill: fn(&ScaleUpRequest, &mut [Ranked]),
     ) -> Vec<Ranked> {
         let Self { state, settings, now } = self;
-        let (budget, assessor) =
-            (Budget::of(state, settings, now), Assessor::new(state, settings, now));
+        let budget = Budget::of(state, settings, now);
         let mut ranking = assessor.assess_all(request, searches);
 
         // The budget only binds pods that have somewhere to fall back to.
@@ -76,9 +80,12 @@ impl<'a> Picker<'a> {
                 }
             }
         }
-        bill(request, &mut ranking);
+        ranking
+    }
+
+    fn order(self, assessor: &Assessor<'_>, mut ranking: Vec<Ranked>) -> Vec<Ranked> {
         assessor.weigh(&mut ranking);
-        settings.spread.order(&mut ranking);
+        self.settings.spread.order(&mut ranking);
         ranking
     }
 

@@ -124,3 +124,13 @@ fn the_parts_of_a_burst_go_to_different_pools_before_any_has_launched() {
     };
     assert_eq!([0, 1, 2].map(&mut part), ["m5-a", "c5-b", "m5-c"]);
 }
+
+#[test]
+fn a_part_of_a_burst_goes_to_the_cheapest_nodes_though_they_spare_no_larger_one() {
+    let mut scene =
+        Scene::new([spot("small", "m5.large", "a", 0.03), spot("large", "m5.2xlarge", "a", 0.16)]);
+    let options = request(&[("small", 3, 0..3), ("large", 3, 0..12)]);
+    assert_eq!(bills(&scene.ranking(&options)), "large 0.48, small 0.57");
+    scene.state().autoscaler.flags.max_nodes_per_scale_up = 3;
+    assert_eq!(bills(&scene.ranking(&options)), "small 0.45, large 0.48");
+}
