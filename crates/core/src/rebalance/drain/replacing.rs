@@ -7,9 +7,7 @@ use jiff::Timestamp;
 use super::destination::{kept_labels, required_hosts};
 use crate::model::CapacityType;
 use crate::rebalance::reasons::{Placement, is_due_to_leave, would_return};
-use crate::rebalance::snapshot::{
-    ClusterSnapshot, GroupInfo, NamedPod, NodeInfo, NodeTemplate, Replacement,
-};
+use crate::rebalance::snapshot::{ClusterSnapshot, NamedPod, NodeInfo, NodeTemplate, Replacement};
 use crate::rebalance::summary::DrainBlocker;
 use crate::rebalance::timing::REPAID_WITHIN;
 
@@ -34,15 +32,23 @@ pub fn check_purchase(
     since: Timestamp,
 ) -> Result<(), DrainBlocker> {
     let pods = node.pods_to_move().filter(|pod| cluster.may_buy_for(*pod));
-    let hosts: BTreeSet<_> = pods.map(|pod| cluster.placeholder_of(pod.key)?.bound_to).collect();
-    let bound = || hosts.iter().flatten().map(|host| &cluster[*host]);
+    let placeholders: Vec<_> = pods.filter_map(|pod| cluster.placeholder_of(pod.key)).collect();
+    let hosts: BTreeSet<_> = placeholders.iter().filter_map(|it| it.bound_to).collect();
+    let bound = || hosts.iter().map(|host| &cluster[*host]);
     let bought: f64 = bound().filter(|host| host.work.is_empty()).map(NodeInfo::price).sum();
     let is_other_market = |host: &NodeInfo<'_>| host.market.is_some() && host.market != node.market;
-    let has_refused =
-        |info: &GroupInfo| info.refused_at >= Some(since) && info.market == node.market;
+    // Some pool is dry at most times, so only one that a placeholder waits for counts.
+    let has_refused = |new: &NodeTemplate<'_>| {
+        let (info, mut unbound) =
+            (new.group(), placeholders.iter().filter(|it| it.bound_to.is_none()));
+        info.refused_at >= Some(since)
+            && info.market == node.market
+            && unbound
+                .any(|it| info.group.zones.iter().any(|zone| new.fit(it.pod, node, zone).is_ok()))
+    };
     if bought > 0.0 && bought >= node.price() || bound().any(is_other_market) {
         Err(DrainBlocker::DearReplacement)
-    } else if hosts.contains(&None) && cluster.groups().cheapest_first().iter().any(has_refused) {
+    } else if cluster.templates().any(has_refused) {
         Err(DrainBlocker::ReplacementFailed)
     } else {
         Ok(())

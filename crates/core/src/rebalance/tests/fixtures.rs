@@ -188,7 +188,8 @@ impl Cluster {
                 surge.is_none().then(|| now.plus(Duration::from_secs(30)));
             evicted.push(pod.name.to_string());
         }
-        for Reservation { pod: of, host, spec, .. } in reserve {
+        for Reservation { pod: of, host, mut spec, also, .. } in reserve {
+            Arc::make_mut(&mut spec).affinity = spec.affinity.and(&also);
             let real = self.inventory.pods.values().find(|pod| pod.key == of);
             let name = real.map_or(reserved.len().to_string(), |pod| pod.uid.to_string());
             let placeholder = self.add_pod(&format!("{name}*"), None);

@@ -170,6 +170,8 @@ fn no_node_is_bought_that_a_return_would_drain_again() {
 fn it_is_given_up_with_no_eviction_if_the_launch_fails_or_too_much_is_bought() {
     let mut failed = cluster();
     failed.round();
+    failed.wait(5).scene.fail("elsewhere", NO_CAPACITY);
+    assert_eq!(failed.rounds(), NOTHING);
     failed.wait(5).scene.fail("small", NO_CAPACITY);
     assert_eq!(failed.rounds(), "release ab");
     assert!(failed.says("large-1").starts_with("its replacement failed to launch"));
