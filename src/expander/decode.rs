@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use bytesize::ByteSize;
 use http_body::Body;
 use prost::Message;
@@ -152,9 +152,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
         if length > LONGEST_ID {
             return Err(Refusal::Malformed("a group id is longer than 1,024 bytes"));
         }
-        self.wire.await_bytes(length).await?;
-        let bytes = self.wire.peek(length).copy_to_bytes(length);
-        self.wire.skip(length).await?;
+        let bytes = self.wire.bytes(length).await?;
         let id =
             str::from_utf8(&bytes).map_err(|_| Refusal::Malformed("a group id is not UTF-8"))?;
         Ok(id.into())
@@ -162,24 +160,19 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
 
     /// Returns the pod's index. Only its first appearance is decoded beyond its name.
     async fn pod(&mut self, length: usize, ordinal: u32) -> Result<u32, Refusal> {
-        let readable = self.await_object(length).await?;
-        let identity =
-            readable.then(|| self.wire.peek_message::<PodIdentity>(length).ok()).flatten();
+        let object = self.object(length).await?;
+        let identity = object.clone().and_then(|bytes| PodIdentity::decode(bytes).ok());
         let names = identity.and_then(|pod| pod.metadata).filter(|names| !names.name.is_empty());
         let key = match &names {
             Some(names) => PodKey::new(&names.namespace, &names.name, &names.uid),
             None => PodKey::new(b"", &ordinal.to_le_bytes(), &length.to_le_bytes()),
         };
-        let index = if let Some(&index) = self.indices.get(&key) {
-            index
-        } else {
-            self.request
-                .names
-                .extend(names.map(|names| (key, PodKey::of_name(&names.namespace, &names.name))));
-            self.add(key, readable.then(|| self.wire.peek_message(length).ok()).flatten())?
-        };
-        self.wire.skip(length).await?;
-        Ok(index)
+        if let Some(&index) = self.indices.get(&key) {
+            return Ok(index);
+        }
+        let name = names.map(|names| PodKey::of_name(&names.namespace, &names.name));
+        self.request.names.extend(name.map(|name| (key, name)));
+        self.add(key, object.and_then(|bytes| Pod::decode(bytes).ok()))
     }
 
     fn add(&mut self, key: PodKey, pod: Option<Pod>) -> Result<u32, Refusal> {
@@ -207,8 +200,7 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
     }
 
     async fn node(&mut self, length: usize) -> Result<(), Refusal> {
-        let readable = self.await_object(length).await?;
-        match readable.then(|| self.wire.peek_message::<NodeMapEntry>(length).ok()).flatten() {
+        match self.object(length).await?.and_then(|bytes| NodeMapEntry::decode(bytes).ok()) {
             Some(NodeMapEntry { group, node }) => {
                 let template = objects::template(node.unwrap_or_default());
                 let labels = template
@@ -220,19 +212,19 @@ impl<B: Body<Data = Bytes> + Unpin> Reading<'_, B> {
             }
             None => self.request.undecodable_nodes += 1,
         }
-        self.wire.skip(length).await
+        Ok(())
     }
 
-    /// Returns false, without waiting, for an object too large to be one.
-    async fn await_object(&mut self, length: usize) -> Result<bool, Refusal> {
+    /// Skips an object that is too large to be one.
+    async fn object(&mut self, length: usize) -> Result<Option<Bytes>, Refusal> {
         if length > LARGEST_OBJECT {
-            return Ok(false);
+            return self.wire.skip(length).await.map(|()| None);
         }
         if length > self.largest {
             self.keep(length - self.largest)?;
             self.largest = length;
         }
-        self.wire.await_bytes(length).await.map(|()| true)
+        self.wire.bytes(length).await.map(Some)
     }
 
     /// Refuses rather than waits: requests that each hold a part would wait on each other.

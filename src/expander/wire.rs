@@ -5,7 +5,6 @@ use bytes_utils::SegmentedBuf;
 use bytesize::ByteSize;
 use http_body::Body;
 use http_body_util::BodyExt;
-use prost::{DecodeError, Message};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -73,8 +72,7 @@ impl<B: Body<Data = Bytes> + Unpin> Wire<B> {
         }
     }
 
-    /// Makes the next `length` bytes available to [`peek`](Self::peek).
-    pub async fn await_bytes(&mut self, length: usize) -> Result<(), Refusal> {
+    async fn await_bytes(&mut self, length: usize) -> Result<(), Refusal> {
         while self.arrived.remaining() < length {
             let frame = self.body.frame().await.and_then(Result::ok).ok_or(Refusal::Incomplete)?;
             self.arrived.push(frame.into_data().map_err(|_| Refusal::Incomplete)?);
@@ -82,12 +80,11 @@ impl<B: Body<Data = Bytes> + Unpin> Wire<B> {
         Ok(())
     }
 
-    pub fn peek(&self, length: usize) -> impl Buf + use<B> {
-        self.arrived.clone().take(length)
-    }
-
-    pub fn peek_message<M: Message + Default>(&self, length: usize) -> Result<M, DecodeError> {
-        M::decode(self.peek(length))
+    /// They are copied only if they lie in more than one frame.
+    pub async fn bytes(&mut self, length: usize) -> Result<Bytes, Refusal> {
+        self.await_bytes(length).await?;
+        self.position += length;
+        Ok(self.arrived.copy_to_bytes(length))
     }
 
     pub async fn skip(&mut self, mut length: usize) -> Result<(), Refusal> {
