@@ -44,8 +44,9 @@ fn one_dry_group_costs_the_autoscaler_a_minute_us_seconds_and_the_oracle_one_sca
         names,
         ["random", "priority", "priority-tuned", "rank", "handover", "oracle", "least-waste"]
     );
+    // With frequent loops, the one after a scale-up puts the later ones off by a quarter of a second.
     for (one, (failover, failed)) in
-        all[1..].iter().zip([(65.0, 1), (65.0, 1), (65.0, 1), (9.0, 1), (15.0, 0)])
+        all[1..].iter().zip([(65.25, 1), (65.0, 1), (65.0, 1), (9.0, 1), (15.0, 0)])
     {
         assert_eq!(
             (&one["p95_failover_s"], &one["failed_launches"]),
@@ -97,8 +98,8 @@ fn a_fall_in_room_takes_only_some_machines_and_a_launch_fills_only_what_is_left(
     let from_the_start = scenario.replace("from: 5h", "from: 0s");
     let one = &figures(&[("s.yaml", &from_the_start)], "s.yaml --policy priority")[0];
     assert!((one["spot_share"].as_f64().unwrap() - 0.75).abs() < 0.001, "{one}");
-    // Six pods wait 60 s for a scan and their nodes, and two 110 s, as those launch after a refresh.
-    assert!((one["pending_pod_hours"].as_f64().unwrap() * 3600.0 - 580.0).abs() < 1e-6, "{one}");
+    // Six pods wait 60 s for a scan and their nodes, and two 110.25 s, as those launch after a refresh.
+    assert!((one["pending_pod_hours"].as_f64().unwrap() * 3600.0 - 580.5).abs() < 1e-6, "{one}");
 }
 
 #[test]

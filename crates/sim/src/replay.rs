@@ -119,12 +119,13 @@ impl<'a> Run<'a> {
                 next_plan,
                 stirred.then(|| now.plus(ROUND)),
             ];
-            let change = due.into_iter().flatten().fold(end, Timestamp::min).max(now.plus(ROUND));
+            let changes = due.into_iter().flatten();
+            let changes = changes.map(|at| if at > now { at } else { now.plus(ROUND) });
             let searching = self.sidecar.as_ref().and_then(|sidecar| sidecar.next_change(now));
             // A loop that has work is never put off, or it would be skipped as one that has none.
             let next_loop = self.autoscaler.next_loop(&self.world);
-            let next = [change, next_loop].into_iter().chain(searching).fold(end, Timestamp::min);
-            eventful = due.into_iter().flatten().any(|at| at <= next);
+            let next = changes.chain(searching).chain([next_loop]).fold(end, Timestamp::min);
+            eventful = stirred || due.into_iter().flatten().any(|at| at <= next);
             self.autoscaler.skip_to(next);
             self.record.pass(&self.world, now.after(START)..next.after(START));
             progress(next.after(now));
